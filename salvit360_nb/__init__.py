@@ -1,0 +1,29 @@
+"""Predicts where people look in 360° video.
+
+This is the one file of the package that is not exported from a notebook. It imports each public
+name on first use, so that `salvit360 --help` does not wait for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Predictor", "load_model", "load_result", "predict"]
+
+if TYPE_CHECKING:
+    from .checkpoints import load_model
+    from .inference import Predictor, predict
+    from .results import load_result
+
+_HOMES = {
+    "Predictor": "inference",
+    "load_model": "checkpoints",
+    "load_result": "results",
+    "predict": "inference",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)
