@@ -1,0 +1,93 @@
+"""Makes the files that the tests read, with PyAV and FFmpeg's filters and none of our own code."""
+
+import os
+import struct
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+
+V360 = {
+    "erp": ("e", (2, 4)),
+    "cubemap": ("c3x2", (2, 3)),
+    "rcmp": ("c3x2:out_forder=lfrdbu:out_frot=000313", (2, 3)),
+    "eac": ("eac", (2, 3)),
+    "tsp": ("tsp", (2, 4)),
+}
+
+
+def real(name):
+    """A path within the folder of real footage; skips the test where there is none."""
+    if not os.environ.get("SALVIT360_DATA"):
+        pytest.skip("set SALVIT360_DATA to the folder of real footage")
+    return Path(os.environ["SALVIT360_DATA"], name)
+
+
+def filtered(picture, name, arguments):
+    """An RGB array [H, W, 3] of 8 or 16 bits, through one FFmpeg filter."""
+    form = "rgb48le" if picture.dtype == np.uint16 else "rgb24"
+    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), form)
+    graph = av.filter.Graph()
+    source = graph.add_buffer(
+        width=frame.width, height=frame.height, format=form, time_base=Fraction(1)
+    )
+    graph.link_nodes(source, graph.add(name, arguments), graph.add("buffersink")).configure()
+    graph.push(frame)
+    return graph.pull().to_ndarray(format=form)
+
+
+def v360(picture, projection, height):
+    """An ERP array in another projection, by FFmpeg."""
+    output, (rows, columns) = V360[projection]
+    return filtered(picture, "v360", f"e:{output}:w={height * columns // rows}:h={height}")
+
+
+def write_video(
+    path, pictures, rate=10, times=None, codec="libx264", pix_fmt="yuv420p", muxer=None, setup=None
+):
+    """Encode RGB arrays, at a steady `rate` or at `times` in seconds."""
+    with av.open(f"file:{path}", "w", options=muxer) as file:
+        options = {"crf": "12", "x265-params": "log-level=none", "g": "10", "cpu-used": "8"}
+        if codec == "mpeg4":
+            options |= {"qmin": "1", "qmax": "1"}
+        stream = file.add_stream(codec, rate, options)
+        stream.height, stream.width = pictures[0].shape[:2]
+        stream.pix_fmt = pix_fmt
+        tick = Fraction(1, 1000) if times else 1 / Fraction(rate)
+        stream.codec_context.time_base = tick
+        if setup:
+            setup(stream)
+        for index, picture in enumerate(pictures):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
+            frame = frame.reformat(
+                format=pix_fmt,
+                dst_colorspace="ITU709" if stream.codec_context.colorspace == 1 else "ITU601",
+                dst_color_range=stream.codec_context.color_range or 1,
+            )
+            frame.pts, frame.time_base = round(times[index] * 1000) if times else index, tick
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode(None))
+    return path
+
+
+def box(kind, *content):
+    return struct.pack(">I", 8 + sum(map(len, content))) + kind + b"".join(content)
+
+
+def tag_mp4(path, projection=b"equi", stereo=0, fields=bytes(16)):
+    """Add Spherical Video V2 boxes to an H.264 MP4 file whose index is at its end."""
+    version = bytes(4)
+    pose, shape = box(b"prhd", version, bytes(12)), box(projection, version, fields)
+    added = box(b"st3d", version, bytes([stereo]))
+    added += box(b"sv3d", box(b"svhd", version, b"test\0"), box(b"proj", pose, shape))
+    data = bytearray(path.read_bytes())
+    place = data.rindex(b"moov")
+    for kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
+        place = data.index(kind, place)
+        (size,) = struct.unpack_from(">I", data, place - 4)
+        struct.pack_into(">I", data, place - 4, size + len(added))
+    data[place - 4 + size : place - 4 + size] = added
+    path.write_bytes(data)
+    return path
