@@ -1,0 +1,131 @@
+"""Flags, tags and the picture decide how a file holds the sphere."""
+
+import struct
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+
+from footage import filtered, real, tag_mp4, v360, write_video
+from salvit360_nb.data.video.layout import open_video
+
+
+def shows(video, picture):
+    read = next(video.frames(1)).picture(picture.shape[:2]).permute(1, 2, 0)
+    return (read.float() - torch.tensor(picture)).abs().mean() < 5
+
+
+def layout(video):
+    return video.projection_name, video.stereo
+
+
+@pytest.mark.parametrize(("stereo", "tag", "axis"), [("tb", 1, 0), ("sbs", 2, 1)])
+def test_tagged_stereo_gives_the_left_eye(tmp_path, pictures, stereo, tag, axis):
+    both = np.concatenate([pictures[0], 255 - pictures[0]], axis)  # unalike, so only the tag tells
+    video = open_video(tag_mp4(write_video(tmp_path / "a.mp4", [both] * 2), stereo=tag))
+    assert layout(video) == ("erp", stereo)
+    assert shows(video, pictures[0])
+
+
+def test_the_left_eye_is_found_when_it_comes_second(tmp_path, pictures):
+    both = np.concatenate([255 - pictures[0], pictures[0]])
+    path = write_video(
+        tmp_path / "a.mkv", [both] * 2, setup=lambda s: s.metadata.update(stereo_mode="bottom_top")
+    )
+    assert shows(open_video(path), pictures[0])
+
+
+@pytest.mark.parametrize(("stereo", "axis"), [("tb", 0), ("sbs", 1)])
+def test_untagged_stereo_is_recognised(tmp_path, pictures, stereo, axis):
+    frames = [np.concatenate([p, np.roll(p, 2, 1)], axis) for p in pictures[:4]]
+    video = open_video(write_video(tmp_path / "a.mp4", frames))
+    assert layout(video) == ("erp", stereo)
+    assert shows(video, pictures[0])
+
+
+@pytest.mark.parametrize("tag", [1, 2])
+@pytest.mark.parametrize("name", ["erp", "cubemap", "rcmp", "eac", "tsp"])
+def test_a_stereo_tag_left_on_one_eye_does_not_halve_it(tmp_path, pictures, name, tag):
+    picture = v360(pictures[0], name, 256)
+    path = tag_mp4(write_video(tmp_path / "a.mp4", [picture] * 2), stereo=tag)
+    assert shows(open_video(path, "auto" if name == "erp" else name), picture)
+
+
+def test_a_stereo_cubemap_keeps_its_tag(tmp_path, pictures):
+    eyes = [v360(np.roll(pictures[0], shift, 1), "cubemap", 256) for shift in (0, 2)]
+    path = write_video(tmp_path / "a.mp4", [np.concatenate(eyes)] * 2)
+    assert shows(open_video(tag_mp4(path, b"cbmp", stereo=1, fields=bytes(8))), eyes[0])
+
+
+def test_a_cubemap_tag_is_honoured_and_a_flag_overrules_it(tmp_path, pictures):
+    path = write_video(tmp_path / "a.mp4", [v360(pictures[0], "cubemap", 256)] * 2)
+    tag_mp4(path, b"cbmp", fields=bytes(8))
+    assert layout(open_video(path)) == ("cubemap", "mono")
+    assert layout(open_video(path, "eac", "sbs")) == ("eac", "sbs")
+
+
+@pytest.mark.parametrize(
+    ("kind", "fields", "cause"),
+    [
+        (b"mshp", bytes(16), "mesh"),
+        (b"equi", struct.pack(">4I", 0, 0, 2**30, 2**30), "180°"),
+        (b"cbmp", struct.pack(">2I", 0, 4), "padded"),
+    ],
+)
+def test_tags_that_we_cannot_read_are_refused_every_time(tmp_path, pictures, kind, fields, cause):
+    path = tag_mp4(write_video(tmp_path / "a.mp4", pictures[:2]), kind, fields=fields)
+    for _ in range(2):
+        with pytest.raises(ValueError, match=cause):
+            open_video(path)
+
+
+def test_non_square_pixels(tmp_path, pictures):
+    def stretch(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+
+    squeezed = filtered(pictures[0], "scale", "384:256")
+    video = open_video(write_video(tmp_path / "a.mp4", [squeezed] * 2, setup=stretch))
+    assert video.file.aspect == 2
+    assert shows(video, pictures[0])
+
+
+def test_a_panorama_that_opens_on_black_is_accepted(tmp_path, pictures):
+    path = write_video(tmp_path / "a.mp4", [0 * pictures[0]] * 10 + pictures)
+    assert layout(open_video(path)) == ("erp", "mono")
+
+
+def not_erp(picture):
+    rows, columns = np.mgrid[:256, :512]
+    discs = np.hypot(rows - 127.5, columns % 256 - 127.5)[..., None] < 126
+    flat = filtered(picture, "v360", "e:flat:w=480:h=270")
+    return {
+        **{name: v360(picture, name, 256) for name in ("cubemap", "rcmp", "eac", "tsp")},
+        "flat": flat,
+        "boxed": np.pad(flat, ((20, 20), (40, 40), (0, 0))),
+        "fisheye": filtered(picture, "v360", "e:dfisheye:w=512:h=256") * discs,
+    }
+
+
+@pytest.mark.parametrize("kind", ["cubemap", "rcmp", "eac", "tsp", "flat", "boxed", "fisheye"])
+def test_an_untagged_picture_that_is_not_erp_is_refused(tmp_path, pictures, kind):
+    with pytest.raises(ValueError, match="--projection"):
+        open_video(write_video(tmp_path / "a.mp4", [not_erp(pictures[0])[kind]] * 2))
+
+
+def test_real_clips():
+    stereo = {
+        "congo.mp4": "tb",
+        "testRoom1_1080Stereo.mp4": "tb",
+        "testRoom1_1920Mono.mp4": "mono",
+        "pano.webm": "mono",
+    }
+    for name, expected in stereo.items():
+        assert layout(open_video(real("clips") / name)) == ("erp", expected)
+    with pytest.raises(ValueError, match="mesh"):
+        open_video(real("clips/sphericalv2.mp4"))
+
+
+def test_every_real_panorama_is_accepted():
+    paths = [*real("panoramas").glob("*.jpg"), *real("sphere-gaze/images").glob("*.jpg")]
+    assert [layout(open_video(path)) for path in paths] == [("erp", "mono")] * 30
