@@ -1,0 +1,118 @@
+"""The `salvit360` command."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from salvit360_nb import load_result
+from salvit360_nb.cli import main
+from salvit360_nb.data.synthetic import Scene
+from salvit360_nb.geometry.sphere import angle_between, lonlat_to_xyz
+
+COMMAND = Path(sys.executable).with_name("salvit360")
+
+
+def run(*arguments):
+    try:
+        return main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", COMMAND, "predict", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "--projection" in done.stdout
+    assert "salvit360_nb.cli" in imported
+    assert not imported & {"torch", "numpy", "av"}
+
+
+def test_the_demo_finds_the_balloons_with_the_shipped_model(tmp_path):
+    done = subprocess.run(
+        [COMMAND, "demo"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert "40/40" in done.stderr
+    assert "Warning" not in done.stderr
+    result = load_result(tmp_path / done.stdout.strip())
+    for time, peak in zip(result.times, torch.tensor(result.peaks_deg).float(), strict=True):
+        miss = angle_between(Scene().subject_directions(time), lonlat_to_xyz(peak.deg2rad()))
+        assert miss.min().rad2deg() < 13  # a balloon's radius
+
+
+def test_every_option_reaches_the_result(clip, tmp_path, tiny):
+    options = "--fps 2 --start 0.5 --end 1.5 --size 10x20 --projection tsp --stereo tb --no-prior"
+    options += " --no-overlay --precision bf16 --device cpu"
+    assert run("predict", clip, "-o", tmp_path, "--model", tiny, *options.split()) == 0
+    result = load_result(tmp_path / "clip")
+    assert (result.times.tolist(), result.maps.shape, result.overlay) == (
+        [0.5, 1],
+        (2, 10, 20),
+        None,
+    )
+    assert (result.run["input"]["projection"], result.run["input"]["stereo"]) == ("tsp", "tb")
+    assert result.run["ran_on"] == {"device": "cpu", "precision": "bf16"}
+    assert result.run["settings"]["prior"] is False
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--fps 0", "fps"),
+        ("--fps nan", "fps"),
+        ("--start 9", "lasts only 2 s"),
+        ("--start 1 --end 1", "after start"),
+        ("--size big", "120x240"),
+        ("--size 0x4", "size"),
+        ("--projection fisheye", "cubemap"),
+        ("--stereo lr", "sbs"),
+        ("--model nope", "paver, equator"),
+        ("--model .", "not a checkpoint"),
+        ("--encoder .", "model.safetensors"),
+        ("--precision fp8", "bf16"),
+        ("--device cuda:99", "not available"),
+        ("--device abacus", "not available"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_leaves_nothing(
+    clip, tmp_path, capsys, monkeypatch, options, message
+):
+    monkeypatch.chdir(tmp_path)
+    assert run("predict", clip, *options.split()) != 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_bad_input_does_not_stop_the_others(clip, tmp_path, capsys):
+    (tmp_path / "bad.mp4").write_text("hello")
+    assert (
+        run("predict", tmp_path / "bad.mp4", clip, "-o", tmp_path / "out", "--model", "equator")
+        == 1
+    )
+    printed = capsys.readouterr()
+    assert "bad.mp4: not a video" in printed.err
+    assert len(load_result(printed.out.strip()).maps) == 16
+
+
+def test_inputs_with_one_stem_never_share_a_folder(clip, tmp_path, capsys):
+    sources = []
+    for day in ("monday", "tuesday"):
+        (tmp_path / day).mkdir()
+        sources.append(shutil.copy(clip, tmp_path / day))
+
+    def folders(out, *inputs):
+        assert (
+            run("predict", *inputs, "-o", tmp_path / out, "--model", "equator", "--overwrite") == 0
+        )
+        return [Path(line).name for line in capsys.readouterr().out.splitlines()]
+
+    together = folders("together", *sources)
+    assert len(set(together)) == 2
+    assert "clip" not in together
+    assert folders("together", sources[0]) == together[:1]
+    assert folders("apart", sources[0]) + folders("apart", sources[1]) == ["clip", together[1]]

@@ -1,0 +1,37 @@
+"""Every notebook runs, and the package is what the notebooks export."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT, BIN = Path(__file__).parent.parent, Path(sys.executable).parent
+NOTEBOOKS = sorted(ROOT.glob("nbs/*.ipynb"))
+
+
+def sources(root):
+    paths = [*root.glob("salvit360_nb/**/*.py"), *root.glob("nbs/*.ipynb")]
+    return {str(path.relative_to(root)): path.read_bytes() for path in paths}
+
+
+def test_the_package_matches_the_notebooks(tmp_path):
+    """Exports into an empty package, so that a module whose notebook is gone shows up too."""
+    shutil.copytree(ROOT / "nbs", tmp_path / "nbs")
+    (tmp_path / "salvit360_nb").mkdir()
+    for name in ("pyproject.toml", "salvit360_nb/__init__.py"):
+        shutil.copy(ROOT / name, tmp_path / name)
+    for tool in ("nbdev-clean", "nbdev-export"):
+        subprocess.run([BIN / tool], cwd=tmp_path, check=True)
+    fresh, ours = sources(tmp_path), sources(ROOT)
+    stale = sorted(name for name in {*fresh, *ours} if fresh.get(name) != ours.get(name))
+    assert not stale, "run `make export`, and delete any module that has no notebook"
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_the_notebook_runs_in_a_process_of_its_own(path):
+    command = [BIN / "nbdev_test", "--path", path]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Success." in done.stdout

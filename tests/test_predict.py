@@ -1,0 +1,194 @@
+"""`predict`, and the result folder that it writes."""
+
+import gc
+import json
+import shutil
+import threading
+
+import av
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.testing import assert_close
+
+from footage import v360, write_video
+from salvit360_nb import Predictor, load_model, load_result, predict
+from salvit360_nb.checkpoints import fingerprint
+from salvit360_nb.data.video import decoding
+from salvit360_nb.geometry.sphere import sphere_mean
+from salvit360_nb.inference import Settings
+from salvit360_nb.metrics import cc
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def maps_of(result):
+    return torch.tensor(result.maps).float()
+
+
+@pytest.fixture(scope="module")
+def predictor(tiny):
+    return Predictor(tiny, precision="fp32")
+
+
+def test_the_result_folder(clip, tmp_path, predictor):
+    result = predict(clip, tmp_path, model=predictor, fps=4)
+    folder = tmp_path / "clip"
+    assert list(tmp_path.iterdir()) == [folder]
+    assert sorted(contents(folder)) == ["frames.csv", "overlay.mp4", "run.json", "saliency.npy"]
+
+    maps = np.load(folder / "saliency.npy")
+    assert (maps.shape, maps.dtype, maps.min() >= 0) == ((8, 120, 240), np.float16, True)
+    assert_close(sphere_mean(maps_of(result)), torch.ones(8, 1, 1), atol=1e-3, rtol=0)
+    assert isinstance(load_result(folder).maps, np.memmap)
+
+    header, *rows = (folder / "frames.csv").read_text().splitlines()
+    assert header == "index,time_s,peak_lon_deg,peak_lat_deg"
+    row, column = divmod(maps[3].argmax(), 240)
+    assert [float(x) for x in rows[3].split(",")] == [
+        3,
+        0.75,
+        1.5 * column - 179.25,
+        89.25 - 1.5 * row,
+    ]
+
+    run = json.loads((folder / "run.json").read_text())
+    assert (run["format_version"], run["settings"]["fps"], run["input"]["stereo"]) == (1, 4, "mono")
+
+    with av.open(folder / "overlay.mp4") as file:
+        frames = list(file.decode(video=0))
+        assert (file.streams.video[0].codec_context.name, file.duration) == ("h264", 2_000_000)
+    assert [frame.time for frame in frames] == result.times.tolist()
+    assert frames[0].format.name == "yuv420p"
+    data = (folder / "overlay.mp4").read_bytes()
+    assert data.index(b"moov") < data.index(b"mdat")
+
+
+def test_a_still_gives_one_map_and_a_picture(pictures, tmp_path, predictor):
+    Image.fromarray(pictures[0]).save(tmp_path / "still.png")
+    result = predict(tmp_path / "still.png", model=predictor, size=(30, 60), start=3)
+    assert (result.maps.shape, result.times.tolist()) == ((1, 30, 60), [0])
+    assert Image.open(result.overlay).format == "JPEG"
+
+
+def test_streaming_equals_the_model_and_encodes_each_frame_once(clip, tiny):
+    predictor, seen = Predictor(tiny, "cpu", "fp32"), []
+    predictor.model.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    result = predict(clip, model=predictor, fps=6)
+    assert [len(block) for block in seen] == [5, 5, 2]
+    assert_close(maps_of(result), load_model(tiny)(torch.cat(seen)), atol=5e-3, rtol=1e-3)
+    assert np.array_equal(result.maps, predict(clip, model=predictor, fps=6, overlay=False).maps)
+
+
+def test_decoding_runs_on_another_thread_one_window_ahead(clip, predictor, monkeypatch):
+    threads, picture = [], decoding.Frame.picture
+    settings = Settings(fps=10, overlay=False)
+    video = settings.open(clip)
+
+    def counted(frame, size):
+        threads.append(threading.current_thread())
+        return picture(frame, size)
+
+    monkeypatch.setattr(decoding.Frame, "picture", counted)
+    moments = predictor.moments(video, settings)
+    next(moments)
+    moments.close()
+    assert len(threads) == 10  # of the clip's 20
+    assert not any(thread.is_alive() for thread in threads)
+
+
+@pytest.mark.parametrize("name", ["cubemap", "rcmp", "eac", "tsp"])
+def test_other_projections_give_the_same_maps_and_an_erp_overlay(
+    clip, pictures, tmp_path, predictor, name
+):
+    path = write_video(tmp_path / "a.mp4", [v360(picture, name, 512) for picture in pictures[:5]])
+    ours = predict(path, model=predictor, projection=name, fps=10)
+    erp = predict(clip, model=predictor, fps=10, end=0.5)
+    assert cc(maps_of(ours), maps_of(erp)).min() > 0.9
+    first, second = (decoding.probe(r.overlay).glimpses(1, (60, 120)).float() for r in (ours, erp))
+    assert (first - second).abs().mean() < 6
+
+
+@pytest.mark.parametrize("precision", ["auto", "bf16", "int8"])
+def test_short_precisions_agree_and_leave_the_model_alone(clip, tiny, predictor, precision):
+    model = load_model(tiny)
+    before = fingerprint(model)
+    short = predict(clip, model=model, device="cpu", precision=precision, fps=1)
+    assert cc(maps_of(short), maps_of(predict(clip, model=predictor, fps=1))).min() > 0.98
+    assert fingerprint(model) == before
+    assert all(weight.requires_grad for weight in model.fusion.parameters())
+
+
+def test_the_equator_model_is_the_band_or_uniform(clip):
+    latitude = 89.25 - 1.5 * np.arange(120)
+    ratio = predict(clip, model="equator").maps[0, :, 7] / np.exp(-abs(latitude + 2.8) / 16.7)
+    assert ratio == pytest.approx(ratio[60], rel=2e-3)
+    assert (predict(clip, model="equator", prior=False).maps == 1).all()
+
+
+def test_a_result_is_skipped_refused_or_replaced(clip, tmp_path):
+    source, out = shutil.copy(clip, tmp_path / "clip.mp4"), tmp_path / "out"
+    folder = predict(source, out, model="equator").folder
+    (folder / "notes.txt").write_text("mine")
+    before, written = contents(folder), (folder / "saliency.npy").stat().st_mtime_ns
+
+    predict(source, out, model="equator")
+    assert (folder / "saliency.npy").stat().st_mtime_ns == written
+
+    for change in [{"fps": 4}, {"model": load_model("equator", scale_deg=5)}]:
+        with pytest.raises(FileExistsError, match="--overwrite"):
+            predict(source, out, **{"model": "equator", **change})
+    source.write_bytes(clip.read_bytes() + bytes(8))
+    with pytest.raises(FileExistsError):
+        predict(source, out, model="equator")
+    assert contents(folder) == before
+
+    assert (
+        len(predict(source, out, model="equator", fps=4, overlay=False, overwrite=True).maps) == 8
+    )
+    assert sorted(contents(folder)) == ["frames.csv", "notes.txt", "run.json", "saliency.npy"]
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])
+def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(clip, tmp_path, tiny, failure):
+    predictor, calls = Predictor(tiny), []
+    before = contents(predict(clip, tmp_path, model="equator").folder)
+
+    def fail_the_second_time(*_):
+        calls.append(1)
+        if len(calls) == 2:
+            raise failure
+
+    predictor.model.encoder.register_forward_pre_hook(fail_the_second_time)
+    with pytest.raises(failure):
+        predict(clip, tmp_path, model=predictor, overwrite=True)
+    assert [path.name for path in tmp_path.iterdir()] == ["clip"]
+    assert contents(tmp_path / "clip") == before
+
+
+def test_no_output_replaces_an_input(clip, tmp_path):
+    (tmp_path / "overlay").mkdir()
+    source = shutil.copy(clip, tmp_path / "overlay" / "overlay.mp4")
+    with pytest.raises(FileExistsError):
+        predict(source, tmp_path, model="equator", overwrite=True)
+    assert source.read_bytes() == clip.read_bytes()
+
+
+def test_a_damaged_result_is_not_taken_for_finished(clip, tmp_path):
+    array = predict(clip, tmp_path, model="equator").folder / "saliency.npy"
+    array.write_bytes(array.read_bytes()[:9000])
+    with pytest.raises(ValueError, match="damaged"):
+        predict(clip, tmp_path, model="equator")
+    assert len(predict(clip, tmp_path, model="equator", overwrite=True).maps) == 16
+
+
+def test_without_a_folder_nothing_is_left_behind(clip):
+    result = predict(clip, model="equator")
+    folder = result.folder
+    assert "<video" in result._repr_html_()
+    del result
+    gc.collect()
+    assert not folder.parent.exists()
