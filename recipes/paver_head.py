@@ -1,0 +1,51 @@
+"""Trains the head that ships as `paver`. docs/models.md names the clips and their sources.
+
+python recipes/paver_head.py CLIPS OUT
+"""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from salvit360_nb.checkpoints import save_model
+from salvit360_nb.paver.model import Paver
+from salvit360_nb.training import paver_learner
+
+TRAIN = ["congo.mp4", "testRoom1_1080Stereo.mp4", "testRoom1_1920Mono.mp4"]
+UNSEEN = "pano.webm"
+EPOCHS, SEED = 5, 0
+LR = 2e-5  # 270 steps at this rate move the weights about as far as 27,000 at the paper's
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clips", type=Path, help="the folder that holds the four clips")
+    parser.add_argument("out", type=Path, help="the checkpoint folder to write")
+    args = parser.parse_args()
+
+    torch.manual_seed(SEED)
+    model, videos = Paver(), [args.clips / name for name in TRAIN]
+    learn = paver_learner(model, videos, valid=args.clips / UNSEEN, lr=LR, precision="fp32")
+    before = list(learn.validate())
+    learn.fit(EPOCHS)
+
+    rows = [before, *(row[1:] for row in learn.recorder.values)]
+    names = ["loss", "temporal", "spatial", "global", "spread"]
+    notes = {
+        "trained_on": TRAIN,
+        "labels": "none",
+        "unseen": UNSEEN,
+        "windows": len(learn.dls.train.dataset),
+        "epochs": EPOCHS,
+        "lr": LR,
+        "seed": SEED,
+        "unseen_by_epoch": {
+            name: [float(f"{row[i]:.4g}") for row in rows] for i, name in enumerate(names)
+        },
+    }
+    save_model(model, args.out, notes, dtype=torch.float16)
+
+
+if __name__ == "__main__":
+    main()
