@@ -95,6 +95,15 @@ def test_a_panorama_that_opens_on_black_is_accepted(tmp_path, pictures):
     assert layout(open_video(path)) == ("erp", "mono")
 
 
+@pytest.mark.parametrize("eyes", [1, 2])
+def test_black_bars_are_not_taken_for_the_sphere(tmp_path, pictures, eyes):
+    packed = np.concatenate([pictures[0][::eyes]] * eyes)
+    with pytest.raises(ValueError, match="black bars"):
+        open_video(
+            write_video(tmp_path / "a.mp4", [np.pad(packed, ((16, 16), (0, 0), (0, 0)))] * 2)
+        )
+
+
 def not_erp(picture):
     rows, columns = np.mgrid[:256, :512]
     discs = np.hypot(rows - 127.5, columns % 256 - 127.5)[..., None] < 126

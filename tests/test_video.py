@@ -10,6 +10,7 @@ import torch
 from PIL import Image, ImageOps
 
 from footage import write_video
+from salvit360_nb.data.video import decoding
 from salvit360_nb.data.video.decoding import probe
 
 
@@ -71,6 +72,22 @@ def test_time_runs_from_the_first_frame_at_a_variable_rate(tmp_path, name):
     times = [5 + t for t in (0, 0.1, 0.2, 0.3, 1.2, 1.3, 1.7, 1.8, 1.9, 2.0, 2.1)]
     path = write_video(tmp_path / name, numbered(11), times=times)
     assert sampled(path, 2) == ([0, 0.5, 1, 1.5, 2], [0, 3, 3, 5, 9])
+
+
+def test_a_header_that_understates_the_length(tmp_path):
+    path = write_video(tmp_path / "a.mp4", numbered(61), 30, [k / 30 for k in range(60)] + [5])
+    assert sampled(path, 1, 3) == ([3, 4, 5], [59, 59, 60])
+
+
+def test_a_large_file_is_measured_by_its_header(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "_LARGE", 0)
+    path = write_video(tmp_path / "a.mp4", numbered(60), 30, muxer={"movflags": "faststart"})
+    assert (probe(path).count, probe(path).duration) == (60, 2)
+    with av.open(path) as file:
+        cut = [packet.pos for packet in file.demux()][40]
+    path.write_bytes(path.read_bytes()[:cut])
+    with pytest.raises(ValueError, match="ends at"):
+        sampled(path, 8)
 
 
 def test_a_video_of_one_frame_gives_one(tmp_path):

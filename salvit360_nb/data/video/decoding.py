@@ -26,7 +26,7 @@ from torch import Tensor
 from ...geometry.sphere import Size
 
 # %% ../../../nbs/08a_video.ipynb #98486c84
-_CONTAINERS = "mov,matroska,mpegts,mpeg,avi,flv,ogg,asf,mxf,ivf,yuv4mpegpipe"
+_CONTAINERS = "mov,matroska,mpegts,avi,flv,ogg,asf,mxf,ivf,yuv4mpegpipe"
 _PICTURES = "image2,jpeg_pipe,png_pipe,webp_pipe,tiff_pipe,bmp_pipe"
 
 
@@ -48,7 +48,7 @@ def _open(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             )
         except (av.FFmpegError, OSError) as error:
             raise ValueError(
-                f"{path}: not a video or picture, or cut short; give a whole MP4, MKV, JPEG or PNG"
+                f"{path}: not a video or picture that we read, or cut short; give a whole MP4, MKV, JPEG or PNG"
             ) from error
         with container:
             streams = container.streams.video
@@ -62,6 +62,7 @@ def _open(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
 
 # %% ../../../nbs/08a_video.ipynb #5db22e4c
 _SLACK = Fraction(1, 4)  # seconds by which an honest header may overstate the length
+_LARGE = 500_000_000  # bytes
 
 
 def _measure(path: Path) -> tuple[int, Fraction]:
@@ -69,7 +70,11 @@ def _measure(path: Path) -> tuple[int, Fraction]:
     with _open(path) as (container, stream):
         tick, rate = stream.time_base or Fraction(1), stream.average_rate or Fraction(25)
         stated = (stream.duration or 0) * tick
-        if stream.frames and abs(stream.frames - stated * rate) < 1:
+        if (
+            path.stat().st_size > _LARGE
+            and stream.frames
+            and abs(stream.frames - stated * rate) < 1
+        ):
             return stream.frames, stated
         count, first, last, file_end = 0, math.inf, Fraction(0), Fraction(0)
         for packet in container.demux():
@@ -146,11 +151,19 @@ class VideoFile:
         return min(fps, float(self.count / self.duration))
 
     def frames(
-        self, fps: float, start: float = 0, end: float | None = None, eye: Eye = _WHOLE
+        self,
+        fps: float,
+        start: float = 0,
+        end: float | None = None,
+        eye: Eye = _WHOLE,
+        punctual: bool = False,  # keep to the clock even if that gives more frames than there are
     ) -> Generator[Frame]:
         """The frame that is showing at each k / fps seconds from `start` until before `end`."""
         first, stop = _exact(start), math.inf if end is None else _exact(end)
-        gap, every_frame = 1 / _exact(fps), _exact(fps) * self.duration >= self.count
+        gap, every_frame = (
+            1 / _exact(fps),
+            not punctual and _exact(fps) * self.duration >= self.count,
+        )
         rounding = self.tick / 2 if self.tick <= Fraction(1, 1000) else 0  # of stored timestamps
         due, scalers = (
             math.ceil(first / gap) * gap,

@@ -11,6 +11,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, cosine_similarity
 
@@ -48,9 +49,10 @@ def _tagged_stereo(file: VideoFile) -> tuple[int | None, bool]:
 # %% ../../../nbs/08b_layout.ipynb #3308a24a
 def _likeness(grey: Tensor, axis: int) -> float:
     """The correlation between the two halves of pictures [F, H, W]."""
-    halves = avg_pool2d(grey, 8).chunk(2, axis)
-    first, second = ((half - half.mean(-1, keepdim=True)).flatten() for half in halves)
-    return cosine_similarity(first, second, dim=0).item() if first.std() > 1 else 0.0
+    first, second = (half - half.mean(-1, keepdim=True) for half in grey.chunk(2, axis))
+    shifted = torch.stack([second.roll(shift, -1) for shift in (-8, -4, 0, 4, 8)])
+    first, shifted = avg_pool2d(first, 8).flatten(), avg_pool2d(shifted, 8).flatten(1)
+    return cosine_similarity(first, shifted).max().item() if first.std() > 1 else 0.0
 
 
 def _stereo_from_picture(grey: Tensor) -> str:
@@ -74,8 +76,9 @@ def _doubt_about_erp(grey: Tensor, aspect: float) -> str | None:
     if change[[0, -1]].max() > (0.23 if mirrored else 0.5) * (0.5 + change.mean()):
         return "its top and bottom rows are not poles (a TSP, fisheye or flat picture?)"
 
-    if sides.std(1).mean() < 4 and abs(aspect - 2) > 0.04:
-        return "it has plain edges and is not 2:1 (a flat picture?)"
+    bars = grey[:, [0, 1, 2, -3, -2, -1]].max() < 6
+    if (bars or sides.std(1).mean() < 4) and abs(aspect - 2) > 0.04:
+        return "it has plain borders and is not 2:1 (a flat picture, or black bars to crop?)"
     u, v = pixel_centres((grey.shape[1], grey.shape[2])).unbind(-1)
     radius = (u * 2 % 1 - 0.5).hypot(v - 0.5) * 2  # from the centre of the nearer half
     if grey[:, radius > 1.08].mean() < 0.1 * grey[:, (radius > 0.7) & (radius < 0.9)].mean():
