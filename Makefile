@@ -26,6 +26,7 @@ export: $(READY)  ## After editing a notebook: format it, tidy it and write the 
 
 benchmark: $(READY)  ## make benchmark VIDEO=a-1920x960-30fps-H.264-file.mp4
 	$(BIN)/python benchmarks/speed.py $(VIDEO)
+	$(BIN)/python benchmarks/speed.py $(VIDEO) --model salvit360-paper --rows 3
 	$(BIN)/python benchmarks/memory.py $(VIDEO)
 
 $(READY): settings.ini setup.py pyproject.toml

@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 
 from salvit360_nb.checkpoints import save_model
+from salvit360_nb.data.recordings import DataSet, Recording
 from salvit360_nb.paver.model import Paver
-from salvit360_nb.training import paver_learner
+from salvit360_nb.training.learners import make_learner
 
 TRAIN = ["congo.mp4", "testRoom1_1080Stereo.mp4", "testRoom1_1920Mono.mp4"]
 UNSEEN = "pano.webm"
@@ -25,8 +26,12 @@ def main() -> None:
     args = parser.parse_args()
 
     torch.manual_seed(SEED)
-    model, videos = Paver(), [args.clips / name for name in TRAIN]
-    learn = paver_learner(model, videos, valid=args.clips / UNSEEN, lr=LR, precision="fp32")
+    splits = dict.fromkeys(TRAIN, "train") | {UNSEEN: "valid"}
+    data = DataSet(
+        "clips", [Recording(name, args.clips / name, part) for name, part in splits.items()]
+    )
+    model = Paver()
+    learn = make_learner(model, data, lr=LR, precision="fp32")
     before = list(learn.validate())
     learn.fit(EPOCHS)
 

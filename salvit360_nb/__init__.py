@@ -8,18 +8,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Predictor", "load_model", "load_result", "predict"]
+__all__ = ["Predictor", "evaluate", "load_model", "load_result", "predict", "train"]
 
 if TYPE_CHECKING:
     from .checkpoints import load_model
+    from .evaluation import evaluate
     from .inference import Predictor, predict
     from .results import load_result
+    from .training.run import train
 
 _HOMES = {
     "Predictor": "inference",
+    "evaluate": "evaluation",
     "load_model": "checkpoints",
     "load_result": "results",
     "predict": "inference",
+    "train": "training.run",
 }
 
 

@@ -35,7 +35,7 @@ def equator_band(size: Size, config: EquatorConfig = EquatorConfig()) -> Tensor:
 class Equator(SaliencyModel):
     """The same band around the horizon for every frame."""
 
-    step, window = math.pi / 8, 16  # it reads no pixels, so frames may be tiny and many
+    step, block = math.pi / 8, 16  # it reads no pixels, so frames may be tiny and many
 
     def __init__(
         self,

@@ -19,10 +19,12 @@ _COLOURS = torch.from_numpy(colormaps[COLOUR_MAP](range(256))[:, :3]).float() * 
 def overlay(
     picture: Tensor,  # [3, H, W], ERP, from 0 to 255
     saliency: Tensor,  # [h, w], of any size
+    grey: bool = False,  # drop the picture's own colours, so that small spots stand out
 ) -> Tensor:  # [3, H, W], uint8
     """The picture under a heat map."""
     heat = saliency.float() / saliency.max().clamp(min=1e-12)
     opacity = 0.25 + 0.25 * heat[..., None]
     paint = torch.cat([_COLOURS[(heat * 255).long()] * opacity, 1 - opacity], -1).permute(2, 0, 1)
     paint = interpolate(paint[None].contiguous(), picture.shape[-2:], mode="bilinear")[0]
-    return torch.addcmul(paint[:3], paint[3], picture.float()).round_().to(torch.uint8)
+    under = picture.float().mean(0) * 0.6 if grey else picture.float()
+    return torch.addcmul(paint[:3], paint[3], under).round_().to(torch.uint8)

@@ -159,5 +159,9 @@ def result_folder(
     if hashed.exists() or source.stem in (".", ".."):
         return hashed
     if (plain / RESULT.manifest).exists():
-        return plain if RESULT.read(plain).get("input", {}).get("path") == path else hashed
+        old = RESULT.read(plain).get("input", {"path": "."})
+        moved = (
+            not shared and not Path(old["path"]).exists() and old["bytes"] == source.stat().st_size
+        )
+        return plain if old["path"] == path or moved else hashed
     return hashed if shared or plain.is_file() else plain

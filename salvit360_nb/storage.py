@@ -33,7 +33,9 @@ class FolderFormat:
             manifest = json.loads(path.read_bytes())
             newer = manifest["format_version"] > self.version
         except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(f"{path}: damaged, or not a {self.noun} of ours") from error
+            raise ValueError(
+                f"{path}: damaged, or not a {self.noun} of ours; move it away"
+            ) from error
         if newer:
             raise ValueError(
                 f"{path}: format version {manifest['format_version']} is newer than "
@@ -41,7 +43,10 @@ class FolderFormat:
             )
         return manifest
 
-    def _check_free(self, folder: Path, overwrite: bool) -> None:
+    def check_free(self, folder: Path, overwrite: bool) -> None:
+        """Raise unless `write` may use this folder."""
+        if blocker := next((path for path in folder.parents if path.is_file()), None):
+            raise NotADirectoryError(f"{blocker}: is a file; name a folder for the output")
         if (folder / self.manifest).exists():
             self.read(folder)
             if not overwrite:
@@ -57,16 +62,16 @@ class FolderFormat:
         self, folder: Path, manifest: dict[str, Any], overwrite: bool = False
     ) -> Iterator[Path]:
         """Lend a draft folder to fill; if the block succeeds, its files appear in `folder`."""
-        self._check_free(folder, overwrite)
+        self.check_free(folder, overwrite)
+        text = json.dumps({"format_version": self.version, **manifest}, indent=2)
         home = folder.resolve()
         home.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".partial-", dir=home.parent) as hidden:
             draft = Path(hidden, "draft")
             draft.mkdir()
             yield draft
-            text = json.dumps({"format_version": self.version, **manifest}, indent=2)
             (draft / self.manifest).write_text(text + "\n", encoding="utf-8")
-            self._check_free(folder, overwrite)  # another run may have finished meanwhile
+            self.check_free(folder, overwrite)  # another run may have finished meanwhile
             if not home.exists():
                 draft.rename(home)
                 return

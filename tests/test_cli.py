@@ -76,6 +76,7 @@ def test_every_option_reaches_the_result(clip, tmp_path, tiny):
         ("--precision fp8", "bf16"),
         ("--device cuda:99", "not available"),
         ("--device abacus", "not available"),
+        ("--model salvit360-paper", "salvit360 train"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(

@@ -11,9 +11,8 @@ from footage import V360, filtered, v360
 from salvit360_nb.geometry.projections import PROJECTIONS, Cube, get_projection
 from salvit360_nb.geometry.resampling import convert, pixel_angles
 from salvit360_nb.geometry.sphere import angle_between, erp_directions, pixel_centres
-from salvit360_nb.geometry.tangent import ViewSet, blend_views, to_views
+from salvit360_nb.geometry.tangent import TEN_VIEWS, ViewSet, blend_views, to_views
 
-TEN_VIEWS = ViewSet(((60, 3), (0, 4), (-60, 3)), fov_deg=120)
 VIEW_SETS = [ViewSet(), ViewSet(shift=0.5), TEN_VIEWS]
 
 

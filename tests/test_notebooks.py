@@ -31,7 +31,7 @@ def test_the_package_matches_the_notebooks(tmp_path):
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_the_notebook_runs_in_a_process_of_its_own(path):
-    command = [BIN / "nbdev_test", "--path", path]
+    command = [BIN / "nbdev_test", path]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Success." in done.stdout

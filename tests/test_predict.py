@@ -169,6 +169,20 @@ def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(clip, tmp_path,
     assert contents(tmp_path / "clip") == before
 
 
+def test_a_moved_input_keeps_its_folder(clip, tmp_path):
+    source = shutil.copy(clip, tmp_path / "clip.mp4")
+    predict(source, tmp_path / "out", model="equator")
+    (tmp_path / "new").mkdir()
+    moved = source.rename(tmp_path / "new/clip.mp4")
+    assert predict(moved, tmp_path / "out", model="equator", overwrite=True).folder.name == "clip"
+
+
+def test_numpy_and_torch_values_serve_as_arguments(clip):
+    model, numbers = load_model("equator", scale_deg=np.int64(9)), np.arange(1, 5)
+    options = {"fps": numbers[3], "start": numbers[0], "size": numbers[2:]}
+    assert predict(clip, model=model, device=torch.device("cpu"), **options).maps.shape == (4, 3, 4)
+
+
 def test_no_output_replaces_an_input(clip, tmp_path):
     (tmp_path / "overlay").mkdir()
     source = shutil.copy(clip, tmp_path / "overlay" / "overlay.mp4")

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from footage import real, v360, write_video
-from salvit360_nb import Predictor, predict
+from salvit360_nb import Predictor, evaluate, predict
 from salvit360_nb.metrics import cc
 
 
@@ -19,14 +19,13 @@ def maps_of(path, model, **settings):
     return torch.tensor(result.maps).float()
 
 
-def gaze_score(name, model):
+def gaze_score(model):
     scenes = defaultdict(list)
     for path in sorted(real("sphere-gaze/images").glob("*.jpg")):
         truth = np.asarray(Image.open(real("sphere-gaze/maps") / f"{path.stem}.png"), np.float32)
         scenes[path.stem.split("_")[0]].append(cc(maps_of(path, model), torch.tensor(truth)).item())
     scores = [np.mean(frames) for frames in scenes.values()]
     assert len(scores) == 14
-    print(f"\n{name}: CC {np.mean(scores):.3f} ± {np.std(scores, ddof=1) / 14**0.5:.3f}")
     return np.mean(scores)
 
 
@@ -61,8 +60,12 @@ def test_the_default_precision_keeps_the_maps_of_float32(paver, congo):
 
 
 def test_paver_agrees_with_human_gaze(paver):
-    assert gaze_score("paver", paver) >= 0.25
+    score = gaze_score(paver)
+    assert score >= 0.25
+    assert evaluate(real("sphere-gaze")).mean["cc"] == pytest.approx(score, abs=1e-3)
 
 
 def test_the_equator_band_has_its_independently_measured_score():
-    assert gaze_score("equator", "equator") == pytest.approx(0.382, abs=0.002)
+    report = evaluate(real("sphere-gaze"), "equator")
+    assert report.mean["cc"] == pytest.approx(0.382, abs=0.002)
+    assert list(report.mean) == ["cc", "kld", "sim"]  # these maps come without fixations

@@ -16,7 +16,7 @@ from ..geometry.projections import ERP, Projection
 from ..geometry.resampling import Resampler, built_once
 from ..geometry.sphere import Size, erp_directions, erp_latitudes
 from ..geometry.tangent import ViewSet
-from ..models import load_backbone
+from ..models import load_backbone, normalise_for
 
 # %% ../../nbs/06a_paver_encoder.ipynb #d34c2672
 def patch_directions(grid: Size, side: int) -> Tensor:  # [rows·side, columns·side, 3]
@@ -65,7 +65,7 @@ class SphericalViT(nn.Module):
         super().__init__()
         name, usual_height = BACKBONES.get(backbone, (backbone, 224))
         self.height, self.tangent = height or usual_height, tangent
-        self.vit = load_backbone(name, folder, pretrained, img_size=(self.height, 2 * self.height))
+        self.vit = load_backbone(name, folder, pretrained, (self.height, 2 * self.height))
         self.side, self.dim = self.vit.patch_embed.patch_size[0], self.vit.embed_dim
         if self.height % self.side:
             raise ValueError(f"{backbone} needs a height that is a multiple of {self.side}")
@@ -80,9 +80,7 @@ class SphericalViT(nn.Module):
 
     def forward(self, frames: Tensor, projection: Projection = ERP) -> Tensor:  # [F, 1 + N, D]
         """The class token and the patch tokens of frames with values from 0 to 255."""
-        pixels = self.patches(frames, projection) / 255
-        mean, std = (
-            pixels.new_tensor(self.vit.pretrained_cfg[k])[:, None, None] for k in ("mean", "std")
+        tokens = self.vit.forward_features(
+            normalise_for(self.vit, self.patches(frames, projection))
         )
-        tokens = self.vit.forward_features(((pixels - mean) / std).to(self.vit.pos_embed.dtype))
         return torch.cat([tokens[:, :1], tokens[:, self.vit.num_prefix_tokens :]], 1)

@@ -71,7 +71,7 @@ def smooth(
 # %% ../../nbs/06c_paver.ipynb #ef90fe3f
 @dataclass(frozen=True)
 class PaverConfig:
-    """PAVER's settings; the defaults are the paper's."""
+    """PAVER's settings; the defaults are the published model's."""
 
     backbone: str = "vit-b16"  # a key of BACKBONES, or timm's name for a ViT
     height: int | None = None  # of the picture that the backbone reads; by default its own
@@ -107,7 +107,7 @@ class Paver(SaliencyModel):
         pretrained: bool = True,
     ) -> None:
         super().__init__()
-        self.config, self.window = config, config.window
+        self.config, self.block = config, config.window
         self.spherical = config.variant != "cartesian"
         self.encoder = SphericalViT(
             config.backbone, config.height, self.spherical, encoder, pretrained
@@ -124,7 +124,11 @@ class Paver(SaliencyModel):
         return self.config.alpha * local + self.config.beta * temporal + self.config.gamma * spatial
 
     def decode(self, features: Tensor, size: Size = MAP_SIZE, prior: bool = True) -> Tensor:
-        scores = self.score(self.fusion(features)).unflatten(-1, self.encoder.grid)
+        return self.draw(self.fusion(features), size)
+
+    def draw(self, fused: Tensor, size: Size = MAP_SIZE) -> Tensor:  # [..., F, H, W]
+        """Equation 8: the maps of fused tokens."""
+        scores = self.score(fused).unflatten(-1, self.encoder.grid)
         scores = scores.square() if self.config.contrast else scores
         maps = smooth(scores, size, self.config.sigma_deg, self.spherical)
         floor = maps.amin((-2, -1), keepdim=True) if self.config.contrast else 0

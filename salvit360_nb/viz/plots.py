@@ -45,9 +45,9 @@ def show(
         panel = panel.detach().float().cpu()
         extent = (-180, 180, -90, 90) if degrees else None
         if panel.ndim == 3:
-            axes.imshow(panel.permute(1, 2, 0).clamp(0, 255) / 255, extent=extent)
+            axes.imshow(panel.permute(1, 2, 0).clamp(0, 255).numpy() / 255, extent=extent)
         else:
-            image = axes.imshow(panel, COLOUR_MAP, extent=extent, clim=limits)
+            image = axes.imshow(panel.numpy(), COLOUR_MAP, extent=extent, clim=limits)
             sheet.colorbar(image).ax.tick_params(labelsize=8)
         axes.set_xticks(range(-180, 181, 90) if degrees else [])
         axes.set_yticks(range(-90, 91, 45) if degrees else [])
