@@ -48,7 +48,8 @@ def _open(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
             )
         except (av.FFmpegError, OSError) as error:
             raise ValueError(
-                f"{path}: not a video or picture that we read, or cut short; give a whole MP4, MKV, JPEG or PNG"
+                f"{path}: not a video or picture that we read, or cut short; "
+                "give a whole MP4, MKV, JPEG or PNG"
             ) from error
         with container:
             streams = container.streams.video
