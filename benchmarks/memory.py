@@ -23,7 +23,7 @@ def enlarge(source: Path, path: Path, width: int, seconds: int) -> None:
     with av.open(source) as original, av.open(path, "w") as copy:
         frames = list(islice(original.decode(video=0), RATE))
         stream = copy.add_stream("libx264", RATE, {"preset": "superfast"})
-        stream.width, stream.height = width, width // 2
+        stream.codec_context.width, stream.codec_context.height = width, width // 2
         for index, frame in enumerate(islice(cycle(frames), seconds * RATE)):
             frame.pts, frame.time_base = index, 1 / stream.codec_context.framerate
             copy.mux(stream.encode(frame))

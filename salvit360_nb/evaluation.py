@@ -19,7 +19,6 @@ import torch
 from scipy.special import stdtrit
 from tqdm import tqdm
 
-from .checkpoints import trained_on
 from .data.datasets import EXPECTED, open_dataset
 from .data.recordings import DataSet, Recording
 from .inference import Predictor, Settings
@@ -137,7 +136,7 @@ def evaluate(
     predictor = Predictor(model, **options)
     rate = getattr(predictor.model.config, "fps", Settings.fps) if fps is None else fps
     settings = Settings(rate, size=chosen.size, prior=prior, overlay=False)
-    seen = set() if isinstance(model, SaliencyModel) else trained_on(model)
+    seen = predictor.model.trained_on
 
     videos, left_out = (
         {},

@@ -33,6 +33,7 @@ class SaliencyModel(nn.Module, ABC):
     step: float  # the finest detail that the model reads, in radians
     block: int = 1  # how many frames of a video are taken together
     untrained: bool = False  # set on a model whose maps would mean nothing yet
+    trained_on: frozenset[str] = frozenset()  # hashes of videos, which scoring leaves out
 
     def __init__(self) -> None:
         super().__init__()

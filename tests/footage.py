@@ -53,8 +53,8 @@ def write_video(
         if codec == "mpeg4":
             options |= {"qmin": "1", "qmax": "1"}
         stream = file.add_stream(codec, rate, options)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
+        stream.codec_context.pix_fmt = pix_fmt
         tick = Fraction(1, 1000) if times else 1 / Fraction(rate)
         stream.codec_context.time_base = tick
         if setup:

@@ -119,6 +119,7 @@ def test_a_known_direction_lands_on_its_pixel_at_its_frame(layout, clip, tmp_pat
     ("layout", "train", "test"),
     [(vr_eyetracking, "001", "023"), (pvs_hmem, "A380", "Guitar"), (wild360, "xyz_1", "ab_c_2")],
 )
+@pytest.mark.filterwarnings("ignore:not training on ab_c_1")
 def test_published_splits_share_no_video(layout, train, test, clip, tmp_path):
     layout(tmp_path, clip)
     data = open_dataset(tmp_path)
@@ -178,6 +179,24 @@ def test_hidden_files_and_our_own_overlays_are_not_footage(clip, tmp_path):
     assert [recording.name for recording in open_dataset(tmp_path).recordings] == ["B"]
 
 
+def test_a_study_names_the_gaze_that_it_cannot_place(clip, tmp_path):
+    put(tmp_path / "testing/Walk.mp4", clip)
+    for name in ("walk.csv", "market_gaze.csv"):
+        put(tmp_path / name, "time,lon,lat,duration\n0,30,0,1\n1,,,")
+    with pytest.warns(UserWarning, match=r"not using market_gaze\.csv;"):
+        (recording,) = open_dataset(tmp_path).recordings
+    assert (recording.split, len(recording.gaze.at(0.5))) == ("test", 1)
+
+
+def test_pictures_of_one_name_keep_their_own_maps(pictures, tmp_path):
+    for split, u in [("train", 0.1), ("test", U)]:
+        for part, array in [("images", pictures[0]), ("maps", (spot(u, V) * 255).astype(np.uint8))]:
+            (tmp_path / part / split).mkdir(parents=True)
+            Image.fromarray(array).save(tmp_path / part / split / "1.png")
+    (recording,) = open_dataset(tmp_path).for_scoring()
+    assert recording.truth(0).saliency[ROW, COLUMN] > 0
+
+
 CLEAN = "viewer,time_s,lon_deg,lat_deg\n1,0,10.5,-2.25\n2,0,-170,40\n1,0.5,12,3\n2,0.5,,\n"
 
 
@@ -188,6 +207,9 @@ CLEAN = "viewer,time_s,lon_deg,lat_deg\n1,0,10.5,-2.25\n2,0,-170,40\n1,0.5,12,3\
         "Pilot, day 1\n\n" + CLEAN.replace("\n", "\n,,,\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("viewer", "Participant ID")
+        .replace("\n1,0,", "\nAb,0,")
+        .replace("\n1,", "\naB,"),
         CLEAN.replace(",", ", ").replace("time_s", "Time (s)").replace("lon_deg", "LONGITUDE"),
         CLEAN.replace("10.5", '"10,5"').replace("-", "−"),
     ],
@@ -206,6 +228,10 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, text):
         (CLEAN.replace("0.5,12", "00:01,12"), "line 4: time_s is '00:01'"),
         (CLEAN.replace(",0.5,", ",500,"), "in seconds"),
         ("time,lon,lat\n0,0.5,0.4\n1,0.9,0.5", "radians or fractions"),
+        (
+            "time,lon,lat\n" + "".join(f"{k / 99},{k % 3 * 50},0\n" for k in range(30)),
+            "several viewers",
+        ),
         ("time,x,y\n0,1,2", "expected a header"),
         ("time,lon,lat\n", "no gaze"),
     ],

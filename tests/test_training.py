@@ -190,12 +190,33 @@ def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path):
 
 
 def test_steps_count_from_the_start_and_resume_within_an_epoch(study, tmp_path):
-    options = {"config": SMALL, "patience": None, **QUICK}
+    options = {"config": SMALL, **QUICK, "batch_size": 1, "lr": 0.1}  # the loss jumps about
     train(study, tmp_path / "whole", steps=5, **options)
-    for steps in (1, 5, 5):
+    for steps in (1, 2, 3, 4, 5, 5):
         train(study, tmp_path / "parts", steps=steps, resume=True, **options)
     assert notes(tmp_path / "parts")["steps"] == 5
     assert_close(weights(tmp_path / "parts"), weights(tmp_path / "whole"))
+
+
+def test_a_run_does_not_resume_on_changed_gaze(study, tmp_path):
+    data = shutil.copytree(study, tmp_path / "data")
+    train(data, tmp_path / "run", steps=1, config=SMALL, **QUICK)
+    shutil.copy(data / "valid/scene-2.csv", data / "valid/scene-3.csv")
+    with pytest.raises(ValueError, match="another data set"):
+        train(data, tmp_path / "run", steps=2, resume=True, config=SMALL, **QUICK)
+
+
+def test_the_head_stays_on_the_chosen_device(study, monkeypatch):
+    monkeypatch.setattr("fastai.callback.core.default_device", lambda: torch.device("meta"))
+    learn = make_learner(salvit(), study, **QUICK)
+    learn.fit(0)
+    assert next(learn.model.parameters()).device.type == "cpu"
+
+
+def test_a_model_remembers_what_a_learner_trained_it_on(study):
+    model = salvit()
+    make_learner(model, study / "train", **QUICK).fit(1)
+    assert list(evaluate(study / "train", model).left_out) == ["scene-0"]
 
 
 def test_two_processes_train_and_score_as_one_with_both_batches(study, tmp_path):

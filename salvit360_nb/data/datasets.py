@@ -7,6 +7,8 @@ __all__ = ['EXPECTED', 'read_study', 'read_pictures', 'write_simulated_study', '
 
 # %% ../../nbs/08i_datasets.ipynb #b524c657
 import csv
+import unicodedata
+import warnings
 from collections import Counter
 from dataclasses import replace
 from functools import cache, partial
@@ -35,6 +37,11 @@ _SPLITS = {
     "validation": "valid",
     "test": "test",
 }
+_SPLITS |= {"training": "train", "testing": "test"}
+
+
+def _key(path: Path) -> str:
+    return unicodedata.normalize("NFC", path.stem).casefold()
 
 
 def _split(path: Path, folder: Path) -> str | None:
@@ -49,17 +56,24 @@ def _study_gaze(path: Path, video: VideoFile) -> Gaze:
 def read_study(folder: Path) -> list[Recording]:
     """Videos, with gaze where a CSV file has the same name, and pictures that have such a file."""
     tables, videos = find_files(folder, ".csv"), find_files(folder, *VIDEOS)
-    named = {table.stem for table in tables} - {video.stem for video in videos}  # not thumbnails
-    media = videos + [path for path in find_files(folder, *_PICTURES) if path.stem in named]
-    stems, recordings = Counter(path.stem for path in media), []
+    named = set(map(_key, tables)) - set(map(_key, videos))  # so a thumbnail is not a picture
+    media = videos + [path for path in find_files(folder, *_PICTURES) if _key(path) in named]
+    stems, recordings, unused = Counter(map(_key, media)), [], set(tables)
     for path in media:
-        namesakes = [table for table in tables if table.stem == path.stem]
-        beside = [table for table in namesakes if table.parent == path.parent]
-        if not beside and namesakes and len(namesakes) + stems[path.stem] > 2:
+        namesakes = [table for table in tables if _key(table) == _key(path)]
+        chosen = [table for table in namesakes if table.parent == path.parent]
+        if not chosen and namesakes and len(namesakes) + stems[_key(path)] > 2:
             raise ValueError(f"{path}: several files have this name; put its CSV file beside it")
-        gaze = partial(_study_gaze, (beside or namesakes)[0]) if namesakes else None
-        name = path.stem if stems[path.stem] == 1 else path.relative_to(folder).as_posix()
-        recordings.append(Recording(name, path, _split(path, folder), gaze, scene=path.stem))
+        chosen = (chosen or namesakes)[:1]
+        unused -= set(chosen)
+        gaze = partial(_study_gaze, chosen[0]) if chosen else None
+        name = path.stem if stems[_key(path)] == 1 else path.relative_to(folder).as_posix()
+        recordings.append(Recording(name, path, _split(path, folder), gaze, scene=_key(path)))
+    if recordings and unused:
+        names = ", ".join(sorted(str(table.relative_to(folder)) for table in unused))
+        warnings.warn(
+            f"{folder}: not using {names}; a video has one CSV file, of its name", stacklevel=2
+        )
     return recordings
 
 # %% ../../nbs/08i_datasets.ipynb #6e667581
@@ -75,14 +89,17 @@ def _grey_map(path: Path, frame: int) -> NDArray[Any]:
 
 def read_pictures(folder: Path) -> list[Recording]:
     """Still panoramas in images/, with grey maps of the same names in maps/."""
-    maps, recordings = {path.stem: path for path in find_files(folder / "maps", *_PICTURES)}, []
-    for path in find_files(folder / "images", *_PICTURES) if maps else []:
-        if path.stem not in maps:
-            raise FileNotFoundError(f"{path}: has no map; add maps/{path.stem}.png or remove it")
-        read, scene = partial(_grey_map, maps[path.stem]), path.stem.split("_")[0]
-        recordings.append(
-            Recording(path.stem, path, _split(path, folder), read_map=read, scene=scene)
-        )
+
+    def by_name(part: str) -> dict[str, Path]:
+        paths = find_files(folder / part, *_PICTURES)
+        return {path.relative_to(folder / part).with_suffix("").as_posix(): path for path in paths}
+
+    maps, recordings = by_name("maps"), []
+    for name, path in by_name("images").items() if maps else []:
+        if name not in maps:
+            raise FileNotFoundError(f"{path}: has no map; add maps/{name}.png or remove it")
+        read, scene = partial(_grey_map, maps[name]), path.stem.split("_")[0]
+        recordings.append(Recording(name, path, _split(path, folder), read_map=read, scene=scene))
     return recordings
 
 # %% ../../nbs/08i_datasets.ipynb #045ec6cb

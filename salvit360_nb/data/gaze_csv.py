@@ -9,6 +9,7 @@ __all__ = ['read_gaze_csv']
 import csv
 import math
 import re
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,12 @@ import numpy as np
 from .gaze import Gaze
 
 # %% ../../nbs/08f_gaze_csv.ipynb #0b80eb19
+_WHO = ("viewer", "participant", "subject", "user", "observer")
 _NAMES = {
     "time_s": ("time_s", "time"),
     "lon_deg": ("lon_deg", "longitude", "longitude_deg", "lon"),
     "lat_deg": ("lat_deg", "latitude", "latitude_deg", "lat"),
-    "viewer": ("viewer", "participant", "subject"),
+    "viewer": tuple(who + end for who in _WHO for end in ("", "_id")),
     "duration_s": ("duration_s", "duration"),
 }
 _COLUMNS = {alias: column for column, aliases in _NAMES.items() for alias in aliases}
@@ -77,8 +79,13 @@ def _read_columns(path: Path) -> tuple[dict[str, list[float | str]], list[str]]:
             continue
         if len(row) <= max(places.values()) or any(row[len(names) :]):
             raise ValueError(f"{place}: has {len(row)} fields where the header has {len(names)}")
+        blink = not row[places["lon_deg"]] and not row[places["lat_deg"]]
         for column, i in places.items():
-            table[column].append(row[i] if column == "viewer" else _number(row[i], column, place))
+            text = (
+                unicodedata.normalize("NFKC", row[i]).casefold() if column == "viewer" else row[i]
+            )
+            text = text or ("0" if blink and column == "duration_s" else "")
+            table[column].append(text if column == "viewer" else _number(text, column, place))
     return table, names
 
 # %% ../../nbs/08f_gaze_csv.ipynb #e0e1c1ea
@@ -90,7 +97,8 @@ def read_gaze_csv(path: Path | str, seconds: float = math.inf) -> Gaze:
         raise ValueError(f"{path}: holds no gaze")
     if max(time.max(), np.array(table.get("duration_s", [0]), float).max()) > seconds + 1:
         raise ValueError(
-            f"{path}: its times outlast the video's {seconds:g} s; give them in seconds"
+            f"{path}: its times outlast the video's {seconds:g} s; "
+            "give them in seconds, and drop rows after its end"
         )
     said_degrees = any(name.startswith("lon") and name.endswith("_deg") for name in names)
     if not said_degrees and np.nanmax(abs(lon)) <= 2 * math.pi and np.nanmax(abs(lat)) <= math.pi:
@@ -98,5 +106,9 @@ def read_gaze_csv(path: Path | str, seconds: float = math.inf) -> Gaze:
             f"{path}: its angles look like radians or fractions; convert them to degrees, "
             "or name the columns lon_deg and lat_deg if they are"
         )
+    gaps, jumps = np.diff(time), abs(np.diff(lon))
+    unnamed = len(set(table.get("viewer", ()))) < 2 and "duration_s" not in table and len(gaps) > 20
+    if unnamed and 0 < np.median(gaps) < 0.1 and (jumps > 5).mean() > 0.5:
+        raise ValueError(f"{path}: seems to mix several viewers' rows; add a column named viewer")
     viewer = table.get("viewer") or np.append(0, np.diff(time) < 0).cumsum()
     return Gaze.of(viewer, time, lon, lat, table.get("duration_s"), path)

@@ -7,6 +7,7 @@ __all__ = ['Truth', 'Recording', 'DataSet']
 
 # %% ../../nbs/08g_recordings.ipynb #fa31501d
 import hashlib
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,6 +49,11 @@ class Recording:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scene", self.scene or self.name)
+
+    @property
+    def labelled(self) -> bool:
+        """Whether it comes with gaze or maps."""
+        return bool(self.read_gaze or self.read_map)
 
     @cached_property
     def video(self) -> Video:
@@ -102,10 +108,15 @@ class DataSet:
     def _named(self, *splits: str | None) -> list[Recording]:
         return [recording for recording in self.recordings if recording.split in splits]
 
-    def train_valid(self) -> tuple[list[Recording], list[Recording]]:
+    def train_valid(self, need_truth: bool = False) -> tuple[list[Recording], list[Recording]]:
         """The recordings to train on and to validate on; no scene is in two splits."""
         tested = {recording.scene for recording in self._named("test")}
-        free = [r for r in self._named("train", "valid", None) if r.scene not in tested]
+        usable = [r for r in self._named("train", "valid", None) if r.labelled or not need_truth]
+        free = [r for r in usable if r.scene not in tested]
+        if leaks := ", ".join(r.name for r in usable if r.scene in tested):
+            warnings.warn(
+                f"not training on {leaks}: a test video has the same name or source", stacklevel=2
+            )
         held = {recording.scene for recording in self._named("valid")}
         held = held or set(sorted({recording.scene for recording in free})[1::5])
         return [r for r in free if r.scene not in held], [r for r in free if r.scene in held]
@@ -116,6 +127,4 @@ class DataSet:
 
     def for_scoring(self) -> list[Recording]:
         """Those held-out recordings that have ground truth."""
-        return [
-            recording for recording in self.held_out() if recording.read_gaze or recording.read_map
-        ]
+        return [recording for recording in self.held_out() if recording.labelled]

@@ -105,6 +105,14 @@ class Clips(Dataset[Sample]):
     def __len__(self) -> int:
         return len(self.ends)
 
+    def identity(self) -> str:
+        """A hash of the videos, the clips and the gaze, by which a resumed run knows its data."""
+        digest = hashlib.sha256(repr([(r.sha256, r.sigma_deg, t) for r, t in self.ends]).encode())
+        for gaze in (r.gaze for r in self.recordings if self.need_truth and r.gaze):
+            for column in (gaze.start, gaze.end, gaze.lonlat):
+                digest.update(column.numpy().tobytes())
+        return digest.hexdigest()
+
     def frames(self, index: int, variant: int = 0) -> Tensor:  # [F, 3, H, W]
         """A clip's frames in ERP; fewer than `window` if the video has no more."""
         recording, last = self.ends[index]

@@ -45,6 +45,7 @@ from ..viz.plots import Sheet, show
 
 with warnings.catch_warnings():  # fastai uses a deprecated part of torch as it is imported
     warnings.filterwarnings("ignore", "`torch.jit.script`")
+    from fastai.callback.core import Callback
     from fastai.callback.progress import ProgressCallback
     from fastai.data.core import DataLoaders
     from fastai.learner import Learner
@@ -140,17 +141,19 @@ def _paver_task(model: Paver, frozen: Any, recipe: Recipe, device: torch.device)
 
 # %% ../../nbs/09e_learners.ipynb #357c0dc4
 class _Trainee(nn.Module):
-    def __init__(
-        self, model: SaliencyModel, task: _Task, device: torch.device, mixed: bool
-    ) -> None:
+    def __init__(self, task: _Task, device: torch.device, mixed: bool) -> None:
         super().__init__()
-        self.head, self.task, self.owner = task.head, task, [model]  # a list hides it from torch
+        self.head, self.task = task.head, task
         self.autocast = partial(torch.autocast, device.type, torch.bfloat16, enabled=mixed)
 
     def forward(self, parts: list[Features]) -> Tensor:
-        self.owner[0].untrained &= not self.training
         with self.autocast():
             return self.task.forward(parts)
+
+
+class _Loaders(DataLoaders):  # type: ignore[misc]
+    n_inp = 1  # the rest of a sample is its target
+    device: torch.device | None = None  # fastai would otherwise move the head to its own default
 
 
 def _metrics(task: _Task, has_truth: bool) -> list[Mean]:
@@ -197,7 +200,7 @@ def make_learner(
     window, variants = model.config.window, recipe.turns * (1 + recipe.mirror)
     encoders = {f"{name} {identity}": encode for name, encode in task.encoders.items()}
     shared = (encoders, cache or FeatureCache(), window, model.config.fps, model.step)
-    training, held_out = data.train_valid()
+    training, held_out = data.train_valid(need_truth=supervised)
     train = Clips(training, *shared, recipe.stride or window, recipe.turns, supervised)
     valid = Clips(held_out, *shared, window, 1, supervised)
     if not len(train):
@@ -207,21 +210,32 @@ def make_learner(
             else "no training videos"
         )
         raise ValueError(f"{data.name}: has {lack}")
+    if recipe.patience and not len(valid):
+        warnings.warn(f"{data.name}: nothing to validate on, so no early stopping", stacklevel=2)
 
     plan = Plan(len(train), recipe.batch_size, variants, recipe.seed)
     checks = validation_batches(len(valid), recipe.batch_size)
-    loaders = DataLoaders(
+    loaders = _Loaders(
         DataLoader(train, batch_sampler=plan), DataLoader(valid, batch_sampler=checks)
     )
-    loaders.n_inp = 1  # the rest of a sample is its target
+    loaders.device = where
+
+    def mark_as_trained(_: Callback) -> None:
+        model.untrained = False
+        model.trained_on |= {recording.sha256 for recording in training}
+
     learn = Learner(
         loaders,
-        _Trainee(model, task, where, uses_bf16(precision, where)),
+        _Trainee(task, where, uses_bf16(precision, where)),
         task.loss,
         partial(Adam, sqr_mom=0.999, eps=1e-8, wd=recipe.weight_decay),
         recipe.lr,
-        metrics=_metrics(task, any(r.read_gaze or r.read_map for r in held_out)),
-        cbs=[FollowPlan(plan, len(valid) > 0), KeepBest(task.head, recipe.patience)],
+        metrics=_metrics(task, any(r.labelled for r in held_out)),
+        cbs=[
+            FollowPlan(plan, len(valid) > 0),
+            KeepBest(task.head, recipe.patience),
+            Callback(before_fit=mark_as_trained),
+        ],
         wd_bn_bias=True,
         train_bn=False,
     )

@@ -100,7 +100,7 @@ class FollowPlan(Callback):  # type: ignore[misc]
 
     def before_fit(self) -> None:
         if dist.is_initialized():
-            self.learn.model = DistributedDataParallel(self.learn.model, broadcast_buffers=False)
+            self.learn.model = DistributedDataParallel(self.learn.model)
 
     def before_batch(self) -> None:
         if self.training:
@@ -150,6 +150,7 @@ class KeepBest(Callback):  # type: ignore[misc]
     def __init__(self, head: nn.Module, patience: int | None) -> None:
         self.head, self.patience, self.trained = head, patience, False
         self.history: list[dict[str, float]] = []
+        self.unfinished: list[dict[str, float]] = []  # an epoch that a limit on steps cut short
         self.best: dict[str, Tensor] = {}
 
     @property
@@ -161,7 +162,7 @@ class KeepBest(Callback):  # type: ignore[misc]
     def before_train(self) -> None:
         if self.patience and self.stale >= self.patience:
             raise CancelFitException
-        self.trained = True
+        self.trained, self.unfinished = True, []
 
     def after_loss(self) -> None:
         if self.training and not self.loss.isfinite():
@@ -171,12 +172,17 @@ class KeepBest(Callback):  # type: ignore[misc]
         if self.trained:  # Learner.validate also ends an "epoch"
             self.trained = False
             row = dict(zip(self.recorder.metric_names[1:], self.learn.final_record, strict=False))
-            self.history.append({k: v for k, v in row.items() if math.isfinite(v)})
+            self.unfinished = [{k: v for k, v in row.items() if math.isfinite(v)}]
+            if self.follow_plan.plan.step % self.follow_plan.plan.per_epoch:
+                return
+            self.history.append(self.unfinished.pop())
             if self.patience and not self.stale:
                 self.best = {k: v.to("cpu", copy=True) for k, v in self.head.state_dict().items()}
 
     def after_fit(self) -> None:
-        if self.best:
+        rows = self.history + self.unfinished
+        lowest = min(rows, key=lambda row: row.get("valid_loss", math.inf), default=None)
+        if self.best and lowest not in self.unfinished:
             self.head.load_state_dict(self.best)
 
 # %% ../../nbs/09d_loop.ipynb #13507845
@@ -209,6 +215,7 @@ class SaveState(Callback):  # type: ignore[misc]
             "step": self.follow_plan.plan.step,
             "history": keeper.history,
         }
+        facts["unfinished"] = keeper.unfinished
         draft = self.file.with_suffix(".partial")
         save_file(tensors, draft, {"format_version": "1", "facts": json.dumps(facts)})
         draft.replace(self.file)
@@ -234,7 +241,7 @@ class SaveState(Callback):  # type: ignore[misc]
         keeper = self.keep_best
         keeper.head.load_state_dict(groups["now"])
         keeper.best, keeper.history = groups.get("best", {}), facts["history"]
-        self.follow_plan.plan.step = facts["step"]
+        keeper.unfinished, self.follow_plan.plan.step = facts["unfinished"], facts["step"]
         self.learn.create_opt()
         for name, weight in keeper.head.named_parameters():
             state = groups.get(name, {}).items()

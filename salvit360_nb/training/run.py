@@ -15,7 +15,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..checkpoints import CHECKPOINT, fingerprint, load_model, save_model, trained_on
+from ..checkpoints import CHECKPOINT, fingerprint, load_model, save_model
 from ..data.datasets import open_dataset
 from ..data.recordings import DataSet
 from .clips import FeatureCache
@@ -61,15 +61,13 @@ def train(
     start, features = fingerprint(network), FeatureCache(cache or out / _CACHE, cache_gb)
     learn = make_learner(network, data, cache=features, seed=seed, **options)
 
-    plan, recordings = learn.follow_plan.plan, learn.dls.train.dataset.recordings
-    videos = sorted({recording.sha256 for recording in recordings})
+    plan = learn.follow_plan.plan
     run = {"model": start, "recipe": asdict(learn.recipe), "number of processes": world}
-    run["data set"] = [videos, plan.count, recordings[0].sigma_deg]
+    run["data set"] = [loader.dataset.identity() for loader in learn.dls.loaders]
     learn.add_cb(SaveState(out / _STATE, run))
     out.mkdir(parents=True, exist_ok=True)
     if resuming:
         learn.save_state.restore()
-        network.untrained = False
     epochs = epochs or (None if steps else 5)
     plan.limit = min(steps or math.inf, (epochs or math.inf) * plan.per_epoch)
     left = math.ceil(plan.limit / plan.per_epoch) - plan.step // plan.per_epoch
@@ -81,8 +79,7 @@ def train(
             "started_from": Path(model).name,
             "recipe": run["recipe"],
             "steps": plan.step,
-            "history": learn.keep_best.history,
-            "trained_on_sha256": sorted({*videos, *trained_on(model)}),
+            "history": learn.keep_best.history + learn.keep_best.unfinished,
         }
         save_model(network, out, notes, overwrite=overwrite or resuming)
         show_predictions(learn).savefig(out / "predictions.jpg", bbox_inches="tight")

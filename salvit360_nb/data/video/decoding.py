@@ -188,7 +188,7 @@ class VideoFile:
     def _decode(self, start: Fraction) -> Iterator[tuple[av.VideoFrame, Fraction]]:
         """Frames and their times, from a keyframe at or before `start`."""
         with _open(self.path) as (container, stream):
-            stream.thread_type = "AUTO"
+            stream.codec_context.thread_type = "AUTO"
             if seeking := start > 0 and not self.still:
                 container.seek(self.origin + int(start / self.tick), stream=stream)
             for raw in _frames(self.path, container, stream):
@@ -251,7 +251,7 @@ def probe(path: Path | str) -> VideoFile:
     """Learn a video's or a picture's size, length and tags."""
     path = Path(path)
     with _ffmpeg_warnings() as log, _open(path) as (container, stream):
-        stream.thread_count = 1
+        stream.codec_context.thread_count = 1
         if (first := next(_frames(path, container, stream), None)) is None:
             raise _damaged(path, "no frame can be decoded")
         still = container.format.name in _PICTURES.split(",")

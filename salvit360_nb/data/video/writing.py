@@ -31,8 +31,8 @@ class VideoWriter:
         self._file = av.open(f"file:{path}", "w", "mp4", options={"movflags": "faststart"})
         rate, options = Fraction(fps).limit_denominator(1001), {"preset": "veryfast", "crf": "21"}
         self._stream = self._file.add_stream("libx264", rate, options, time_base=_CLOCK)
-        self._stream.height, self._stream.width = size
         codec = self._stream.codec_context
+        codec.height, codec.width = size
         codec.pix_fmt, codec.color_range, codec.time_base = "yuv420p", ColorRange.MPEG, _CLOCK
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         codec.max_b_frames = 0  # reordered frames would make the file misstate its length
