@@ -199,10 +199,11 @@ def make_learner(
 
     window, variants = model.config.window, recipe.turns * (1 + recipe.mirror)
     encoders = {f"{name} {identity}": encode for name, encode in task.encoders.items()}
-    shared = (encoders, cache or FeatureCache(), window, model.config.fps, model.step)
+    clips = partial(Clips, encoders=encoders, cache=cache or FeatureCache(), need_truth=supervised)
+    shape = (window, model.config.fps, model.step)
     training, held_out = data.train_valid(need_truth=supervised)
-    train = Clips(training, *shared, recipe.stride or window, recipe.turns, supervised)
-    valid = Clips(held_out, *shared, window, 1, supervised)
+    train = clips(training, *shape, recipe.stride or window, recipe.turns)
+    valid = clips(held_out, *shape, window)
     if not len(train):
         lack = (
             f"no gaze to train on; {EXPECTED}, or use --model paver"

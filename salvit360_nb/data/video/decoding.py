@@ -170,7 +170,7 @@ class VideoFile:
             math.ceil(first / gap) * gap,
             defaultdict[Size, VideoReformatter](VideoReformatter),
         )
-        for raw, begins, ends in self._spans(first):
+        for raw, begins, ends in _spans(self, first):
             if every_frame and first <= begins < stop:
                 yield Frame(float(begins), raw, self, eye, scalers)
             while not every_frame and due < min(ends - rounding, stop):
@@ -182,41 +182,43 @@ class VideoFile:
     def glimpses(self, count: int, size: Size) -> Tensor:  # [count, 3, H, W]
         """Whole frames from across the video, chosen to be cheap rather than punctual."""
         scalers = defaultdict[Size, VideoReformatter](VideoReformatter)
-        found = (next(self._decode(self.duration * (k + 1) / (count + 1)))[0] for k in range(count))
+        found = (
+            next(_decode(self, self.duration * (k + 1) / (count + 1)))[0] for k in range(count)
+        )
         return torch.stack([Frame(0, raw, self, _WHOLE, scalers).picture(size) for raw in found])
 
-    def _decode(self, start: Fraction) -> Iterator[tuple[av.VideoFrame, Fraction]]:
-        """Frames and their times, from a keyframe at or before `start`."""
-        with _open(self.path) as (container, stream):
-            stream.codec_context.thread_type = "AUTO"
-            if seeking := start > 0 and not self.still:
-                container.seek(self.origin + int(start / self.tick), stream=stream)
-            for raw in _frames(self.path, container, stream):
-                time = ((raw.pts or 0) - self.origin) * self.tick
-                if seeking and time > start:
-                    break
-                seeking = False
-                yield raw, time
-        if seeking:  # a container without an index overshot: go further back
-            yield from self._decode(start - max(start / 8, Fraction(2)))
-
-    def _spans(self, start: Fraction) -> Iterator[tuple[av.VideoFrame, Fraction, Fraction]]:
-        """Frames, each with the times at which it appears and is replaced."""
-        decoded = self._decode(start)
-        raw, begins = next(decoded)
-        for following, ends in decoded:
-            if ends < begins:
-                raise _damaged(self.path, f"its clock runs backward at {float(begins):.1f} s")
-            yield raw, begins, ends
-            raw, begins = following, ends
-        ends = begins + max(raw.duration * self.tick, self.duration / self.count)
-        if ends + _SLACK < self.duration:
-            raise _damaged(
-                self.path, f"it ends at {float(ends):.1f} s of {float(self.duration):.1f} s"
-            )
-        yield raw, begins, self.duration
-
 # %% ../../../nbs/08a_video.ipynb #8834f850
+def _decode(file: VideoFile, start: Fraction) -> Iterator[tuple[av.VideoFrame, Fraction]]:
+    """Frames and their times, from a keyframe at or before `start`."""
+    with _open(file.path) as (container, stream):
+        stream.codec_context.thread_type = "AUTO"
+        if seeking := start > 0 and not file.still:
+            container.seek(file.origin + int(start / file.tick), stream=stream)
+        for raw in _frames(file.path, container, stream):
+            time = ((raw.pts or 0) - file.origin) * file.tick
+            if seeking and time > start:
+                break
+            seeking = False
+            yield raw, time
+    if seeking:  # a container without an index overshot: go further back
+        yield from _decode(file, start - max(start / 8, Fraction(2)))
+
+
+def _spans(file: VideoFile, start: Fraction) -> Iterator[tuple[av.VideoFrame, Fraction, Fraction]]:
+    """Frames, each with the times at which it appears and is replaced."""
+    decoded = _decode(file, start)
+    raw, begins = next(decoded)
+    for following, ends in decoded:
+        if ends < begins:
+            raise _damaged(file.path, f"its clock runs backward at {float(begins):.1f} s")
+        yield raw, begins, ends
+        raw, begins = following, ends
+    ends = begins + max(raw.duration * file.tick, file.duration / file.count)
+    if ends + _SLACK < file.duration:
+        raise _damaged(file.path, f"it ends at {float(ends):.1f} s of {float(file.duration):.1f} s")
+    yield raw, begins, file.duration
+
+# %% ../../../nbs/08a_video.ipynb #20df74b4
 def _frames(
     path: Path, container: InputContainer, stream: av.VideoStream
 ) -> Iterator[av.VideoFrame]:
@@ -233,7 +235,7 @@ def _frames(
                 following = frame.pts + frame.duration
             yield frame
 
-# %% ../../../nbs/08a_video.ipynb #20df74b4
+# %% ../../../nbs/08a_video.ipynb #aea3faea
 @contextmanager
 def _ffmpeg_warnings() -> Iterator[list[tuple[int, str, str]]]:
     level, skip = av.logging.get_level(), av.logging.get_skip_repeated()
