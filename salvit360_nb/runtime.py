@@ -120,4 +120,8 @@ def prepare(model: SaliencyModel, device: torch.device, precision: str) -> Salie
                 if type(child) is nn.Linear and child.in_features % _GROUP == 0:
                     setattr(parent, name, Int8Linear(child))
     halved = uses_bf16(precision, device)
+    if halved and precision == "int8":
+        for module in model.modules():
+            if hasattr(module, "fused_attn"):
+                setattr(module, "fused_attn", False)  # noqa: B010 (timm's switch, unknown to mypy)
     return model.to(device, torch.bfloat16 if halved else torch.float32)
