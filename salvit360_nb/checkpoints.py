@@ -19,6 +19,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from . import __version__
+from .gaze_model import GazeConfig, GazeModel
 from .models import SaliencyModel
 from .paver.model import Paver, PaverConfig
 from .priors import Equator, EquatorConfig
@@ -28,6 +29,7 @@ from .storage import FolderFormat
 # %% ../nbs/09b_checkpoints.ipynb #d108e2ac
 CHECKPOINT = FolderFormat("checkpoint", "config.json", ("model.safetensors",), version=1)
 _ARCHITECTURES: dict[str, tuple[type, type]] = {
+    "gaze": (GazeModel, GazeConfig),
     "paver": (Paver, PaverConfig),
     "salvit360": (SalViT360, SalViTConfig),
     "equator": (Equator, EquatorConfig),
@@ -60,7 +62,7 @@ def save_model(
     return Path(folder)
 
 # %% ../nbs/09b_checkpoints.ipynb #2f22a58d
-_SHIPPED = ("paver",)
+_SHIPPED = ("gaze", "salvit360", "paver")
 
 
 def _changed(config: Any, changes: dict[str, Any]) -> Any:
@@ -73,7 +75,7 @@ def _changed(config: Any, changes: dict[str, Any]) -> Any:
 
 
 def load_model(
-    name: Path | str = "paver",  # a model's name, or a checkpoint folder
+    name: Path | str = "gaze",  # a model's name, or a checkpoint folder
     encoder: Path | str | None = None,  # a folder with the backbone's weights; by default, the hub
     **changes: Any,  # to the stored config, such as beta=0
 ) -> SaliencyModel:

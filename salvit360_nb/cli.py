@@ -50,7 +50,10 @@ def _switch(help: str, turns_off: str | None = None) -> dict[str, Any]:
 
 
 _OPTIONS = {
-    "model": _option("NAME|FOLDER", "paver, equator, salvit360-paper, or a checkpoint"),
+    "model": _option(
+        "NAME|FOLDER",
+        "gaze (the default), salvit360, paver, equator, salvit360-paper, or a checkpoint",
+    ),
     "encoder": _option("FOLDER", "the backbone's weights, instead of downloading them"),
     "precision": _option("P", "auto (the default), fp32, bf16 or int8"),
     "device": _option("D", "auto (the default), cpu, cuda, cuda:1, ..."),
@@ -71,8 +74,8 @@ _OPTIONS = {
     "epochs": _option("N", "default: 5", int),
     "steps": _option("N", "stop after this many batches", int),
     "resume": _switch("continue the run in FOLDER"),
-    "batch-size": _option("N", "clips for each process (default: the paper's)", int),
-    "lr": _option("RATE", "learning rate (default: the paper's)", float),
+    "batch-size": _option("N", "clips for each process (default: the model's own)", int),
+    "lr": _option("RATE", "learning rate (default: the model's own)", float),
     "vac": _option("KIND", "shift (the default), wider, count or none"),
     "no-vac-mask": _switch("do not weigh VAC by the views' overlap", "vac_mask"),
     "set": _option(
@@ -107,7 +110,7 @@ def _parser() -> argparse.ArgumentParser:
             "-o", "--out", **_option("DIR", "default: results", Path, default="results")
         )
 
-    options = "epochs steps resume overwrite batch-size lr vac no-vac-mask set cache cache-gb seed"
+    options = "epochs steps resume overwrite batch-size lr vac no-vac-mask set cache cache-gb seed no-prior"
     train = command(
         "train", _train, "train a model on a data set", f"{options} sigma projection stereo"
     )

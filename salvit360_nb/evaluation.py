@@ -119,7 +119,7 @@ def _by_scene(videos: dict[str, dict[str, Any]], who: str) -> list[Row]:
 # %% ../nbs/10e_evaluation.ipynb #a8487dce
 def evaluate(
     data: DataSet | Path | str,  # a data set, its folder, or "synthetic"
-    model: SaliencyModel | Path | str = "paver",
+    model: SaliencyModel | Path | str = "gaze",
     protocol: str = "sphere",
     *,
     fps: float | None = None,  # by default, the rate at which the model was trained

@@ -132,7 +132,7 @@ class Predictor:
 
     def __init__(
         self,
-        model: SaliencyModel | Path | str = "paver",  # a model, its name, or a checkpoint folder
+        model: SaliencyModel | Path | str = "gaze",  # a model, its name, or a checkpoint folder
         device: str = "auto",
         precision: str = "auto",
         encoder: Path | str | None = None,  # a folder with the backbone's weights
@@ -220,7 +220,7 @@ def predict(
     source: Path | str,  # a 360° video or a still panorama
     out: Path | str | None = None,  # keep the result in out/<the source's stem>/
     *,
-    model: Predictor | SaliencyModel | Path | str = "paver",
+    model: Predictor | SaliencyModel | Path | str = "gaze",
     device: str = "auto",
     precision: str = "auto",
     encoder: Path | str | None = None,  # a folder with the backbone's weights

@@ -28,7 +28,7 @@ BIN = Path(sys.executable).parent
 SMALL = {"side": 32, "dim": 16, "depth": 1, "window": 2, "fps": 4}
 QUICK = {"batch_size": 2, "lr": 1e-3, "device": "cpu", "precision": "fp32", "progress": False}
 FLAGS = [f"--set={name}={value}" for name, value in SMALL.items()]
-FLAGS += ["--lr=1e-3", "--device=cpu", "--precision=fp32"]
+FLAGS += ["--model=salvit360-paper", "--lr=1e-3", "--device=cpu", "--precision=fp32"]
 
 
 def salvit(**changes):
@@ -190,7 +190,8 @@ def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path):
 
 
 def test_steps_count_from_the_start_and_resume_within_an_epoch(study, tmp_path):
-    options = {"config": SMALL, **QUICK, "batch_size": 1, "lr": 0.1}  # the loss jumps about
+    options = {"model": "salvit360-paper", "config": SMALL, **QUICK, "batch_size": 1, "lr": 0.1}  # the loss jumps about
+    options["lr_decay"] = 0.9
     train(study, tmp_path / "whole", steps=5, **options)
     for steps in (1, 2, 3, 4, 5, 5):
         train(study, tmp_path / "parts", steps=steps, resume=True, **options)
@@ -200,10 +201,10 @@ def test_steps_count_from_the_start_and_resume_within_an_epoch(study, tmp_path):
 
 def test_a_run_does_not_resume_on_changed_gaze(study, tmp_path):
     data = shutil.copytree(study, tmp_path / "data")
-    train(data, tmp_path / "run", steps=1, config=SMALL, **QUICK)
+    train(data, tmp_path / "run", "salvit360-paper", steps=1, config=SMALL, **QUICK)
     shutil.copy(data / "valid/scene-2.csv", data / "valid/scene-3.csv")
     with pytest.raises(ValueError, match="another data set"):
-        train(data, tmp_path / "run", steps=2, resume=True, config=SMALL, **QUICK)
+        train(data, tmp_path / "run", "salvit360-paper", steps=2, resume=True, config=SMALL, **QUICK)
 
 
 def test_the_head_stays_on_the_chosen_device(study, monkeypatch):

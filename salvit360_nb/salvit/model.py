@@ -18,7 +18,8 @@ from torch import Tensor, nn
 from ..geometry.projections import ERP, Projection
 from ..geometry.sphere import MAP_SIZE, Size, to_density
 from ..geometry.tangent import ViewSet, blend_views, to_views
-from ..models import SaliencyModel, load_backbone, normalise_for
+from ..models import SaliencyModel, keep_layers, load_backbone, normalise_for
+from ..priors import finish
 from .decoder import Decoder
 from .embeddings import IndexEmbedding, SphericalEmbedding
 from .vsta import Block, Scheme
@@ -41,11 +42,15 @@ class SalViTConfig:
     ema: float = 0.0  # average the window's maps, each with this share of the next one's weight
     late_fusion: ViewSet | None = None  # multiply by the map from this second view set
     fps: float = 16.0  # the rate at which training samples its videos
+    layers: tuple[int, ...] = ()  # join the outputs of these blocks of a ViT; by default, its last
+    sigma_deg: float = 0.0  # blur the map by this much
+    horizon: float = 0.0  # multiply it by this power of the equator band, unless the prior is off
 
     def __post_init__(self) -> None:
         for name in ("views", "late_fusion"):
             if isinstance(value := getattr(self, name), dict):  # as JSON stores a view set
                 object.__setattr__(self, name, ViewSet(**value))
+        object.__setattr__(self, "layers", tuple(self.layers))
         if self.attention not in get_args(Scheme) or self.embedding not in ("spherical", "1d"):
             raise ValueError("attention is vsta, spatial or joint; embedding is spherical or 1d")
         if min(self.side, self.window, self.num_heads, self.fps) <= 0 or not 0 <= self.ema <= 1:
@@ -59,18 +64,24 @@ class SalViTConfig:
 class ViewEncoder(nn.Module):
     """A frozen timm network, applied to tangent views."""
 
-    def __init__(
-        self, backbone: str, side: int, folder: Path | str | None, pretrained: bool
-    ) -> None:
+    def __init__(self, config: SalViTConfig, folder: Path | str | None, pretrained: bool) -> None:
         super().__init__()
-        network = load_backbone(backbone, folder, pretrained, (side, side))
-        self.network, self.side = network.to(memory_format=torch.channels_last), side
-        self.channels: int = network.num_features
+        network = load_backbone(config.backbone, folder, pretrained, (config.side, config.side))
+        self.network, self.side = network.to(memory_format=torch.channels_last), config.side
+        self.taps = keep_layers(network, config.layers) if config.layers else []
+        self.channels: int = network.num_features * max(len(self.taps), 1)
 
     def _grids(self, pictures: Tensor) -> Tensor:  # [B, C, h, w]
         pictures = normalise_for(self.network, pictures).contiguous(
             memory_format=torch.channels_last
         )
+        if self.taps:
+            return torch.cat(
+                self.network.forward_intermediates(
+                    pictures, self.taps, norm=True, intermediates_only=True
+                ),
+                1,
+            )
         x = self.network.forward_features(pictures)
         if x.ndim == 3:
             x = x[:, getattr(self.network, "num_prefix_tokens", 0) :]
@@ -135,7 +146,7 @@ class SalViT360(SaliencyModel):
     ) -> None:
         super().__init__()
         self.config = config
-        self.encoder = ViewEncoder(config.backbone, config.side, encoder, pretrained)
+        self.encoder = ViewEncoder(config, encoder, pretrained)
         self.head = SalViTHead(config, self.encoder.channels)
         self.view_sets = [config.views, *([config.late_fusion] if config.late_fusion else [])]
         self.step = min(views.step(config.side) for views in self.view_sets)
@@ -147,6 +158,10 @@ class SalViT360(SaliencyModel):
         counts = [len(views) for views in self.view_sets]
         parts = zip(clips.split(counts, 2), grids.split(counts, 1), self.view_sets, strict=True)
         return to_density(torch.stack([self.head(*part, size) for part in parts]).prod(0))
+
+    def finish(self, maps: Tensor, size: Size, prior: bool) -> Tensor:
+        """The head's maps [B, H, W] with the blur and the prior that the config asks for."""
+        return finish(maps, size, self.config.sigma_deg, prior * self.config.horizon)
 
     def decoder(self, size: Size = MAP_SIZE, prior: bool = True) -> Callable[[Tensor], Tensor]:
         window, ema = self.config.window, self.config.ema
@@ -162,7 +177,7 @@ class SalViT360(SaliencyModel):
                 averaged.append(
                     torch.stack([ema**age * old for age, old in enumerate(maps)]).sum(0)
                 )
-            return to_density(torch.stack(averaged))
+            return self.finish(torch.stack(averaged), size, prior)
 
         return decode
 
