@@ -118,12 +118,12 @@ class Frame:
 
     def picture(self, size: Size) -> Tensor:  # [3, H, W], uint8
         """The frame upright, in RGB, at the given size."""
-        (a, b, c, d), eye = self._file.orientation, self._eye
+        a, eye = self._file.orientation[0], self._eye
         height, width = size[0] * eye.rows, size[1] * eye.columns
         sides = (width, height) if a else (height, width)
         rgb = self._scalers[size].reformat(self._raw, *sides, "rgb24", interpolation=_SCALING)
         pixels = torch.from_numpy(rgb.to_ndarray()).permute((2, 0, 1) if a else (2, 1, 0))
-        pixels = pixels.flip([axis for axis, sign in [(2, a or c), (1, d or b)] if sign < 0])
+        pixels = pixels.flip(self._file.mirrored)
         return pixels.chunk(2, 1 if eye.rows > 1 else 2)[eye.index] if eye != _WHOLE else pixels
 
 # %% ../../../nbs/08a_video.ipynb #1c221b6e
@@ -146,6 +146,18 @@ class VideoFile:
     orientation: tuple[int, int, int, int]  # the signs in the 2×2 display matrix
     tags: dict[str, bytes] = field(repr=False)  # the first frame's side data, by FFmpeg's names
     warnings: str = field(repr=False)  # what FFmpeg said about the header
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    @property
+    def mirrored(self) -> tuple[int, ...]:
+        """The axes to flip, once a frame's rows and columns are the right way round."""
+        a, b, c, d = self.orientation
+        return tuple(axis for axis, sign in [(-1, a or c), (-2, d or b)] if sign < 0)
+
+    def _decoded(self, start: Fraction) -> Iterator[tuple[av.VideoFrame, Fraction]]:
+        return _decode(self, start)
 
     def rate(self, fps: float) -> float:
         """How many frames a second `frames(fps)` gives."""
@@ -183,7 +195,7 @@ class VideoFile:
         """Whole frames from across the video, chosen to be cheap rather than punctual."""
         scalers = defaultdict[Size, VideoReformatter](VideoReformatter)
         found = (
-            next(_decode(self, self.duration * (k + 1) / (count + 1)))[0] for k in range(count)
+            next(self._decoded(self.duration * (k + 1) / (count + 1)))[0] for k in range(count)
         )
         return torch.stack([Frame(0, raw, self, _WHOLE, scalers).picture(size) for raw in found])
 
@@ -206,7 +218,7 @@ def _decode(file: VideoFile, start: Fraction) -> Iterator[tuple[av.VideoFrame, F
 
 def _spans(file: VideoFile, start: Fraction) -> Iterator[tuple[av.VideoFrame, Fraction, Fraction]]:
     """Frames, each with the times at which it appears and is replaced."""
-    decoded = _decode(file, start)
+    decoded = file._decoded(start)
     raw, begins = next(decoded)
     for following, ends in decoded:
         if ends < begins:
@@ -249,8 +261,10 @@ def _ffmpeg_warnings() -> Iterator[list[tuple[int, str, str]]]:
         av.logging.set_skip_repeated(skip)
 
 
-def probe(path: Path | str) -> VideoFile:
-    """Learn a video's or a picture's size, length and tags."""
+def probe(path: Path | str | VideoFile) -> VideoFile:
+    """Learn a video's or a picture's size, length and tags, unless they are known already."""
+    if isinstance(path, VideoFile):
+        return path
     path = Path(path)
     with _ffmpeg_warnings() as log, _open(path) as (container, stream):
         stream.codec_context.thread_count = 1
