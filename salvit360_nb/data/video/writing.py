@@ -25,18 +25,18 @@ _BT709 = 1  # FFmpeg's number for the colour matrix, primaries and transfer curv
 class VideoWriter:
     """Writes RGB tensors to an MP4 file; use it in a `with` block."""
 
-    def __init__(self, path: Path | str, size: Size, fps: float) -> None:
+    def __init__(self, path: Path | str, size: Size, fps: float, clock: Fraction = _CLOCK) -> None:
         if size[0] % 2 or size[1] % 2:
             raise ValueError(f"{path}: H.264 needs even sides, not {size[0]}x{size[1]}")
         self._file = av.open(f"file:{path}", "w", "mp4", options={"movflags": "faststart"})
         rate, options = Fraction(fps).limit_denominator(1001), {"preset": "veryfast", "crf": "21"}
-        self._stream = self._file.add_stream("libx264", rate, options, time_base=_CLOCK)
+        self._stream = self._file.add_stream("libx264", rate, options, time_base=clock)
         codec = self._stream.codec_context
         codec.height, codec.width = size
-        codec.pix_fmt, codec.color_range, codec.time_base = "yuv420p", ColorRange.MPEG, _CLOCK
+        codec.pix_fmt, codec.color_range, codec.time_base = "yuv420p", ColorRange.MPEG, clock
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         codec.max_b_frames = 0  # reordered frames would make the file misstate its length
-        self._converter = VideoReformatter()
+        self._converter, self._clock = VideoReformatter(), clock
 
     def write(self, picture: Tensor, time: float) -> None:
         """Add a uint8 picture [3, H, W] that appears at `time` seconds."""
@@ -44,7 +44,7 @@ class VideoWriter:
         frame = self._converter.reformat(
             rgb, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
         )
-        frame.pts, frame.time_base = round(time / _CLOCK), _CLOCK
+        frame.pts, frame.time_base = round(time / self._clock), self._clock
         self._file.mux(self._stream.encode(frame))
 
     def __enter__(self) -> Self:
