@@ -118,6 +118,11 @@ def test_the_saved_path_obeys_its_limits(seed, tmp_path):
     assert np.linalg.norm(np.diff(path[:, :2], 2, 0), axis=1).max() / 0.01**2 <= acceleration
 
 
+def test_a_sluggish_camera_does_not_coast_past_its_subject():
+    lat = np.linspace(0, 140, 30).clip(max=70)
+    assert planned(spots(0.0, lat), 15, max_acceleration_deg=1)[:, 1].max() <= 70
+
+
 def test_the_seam_is_crossed_the_short_way():
     lon = planned(spots(np.repeat([140.0, -140], 20)), 20)[:, 0]
     assert abs(turn(lon[[0, -1]], np.array([140, -140]))).max() < 5

@@ -163,12 +163,17 @@ def _smooth(route: Array, stride: float, change: float) -> Array:
     equations = sparse.bmat(
         [[first, -first, -steps, None, None], [None, None, first.T, -changes, changes]]
     )
-    bounded = [(0, np.inf), *[(0, change)] * (n - 2), (0, np.inf)]  # a clip may open in mid-pan
+    # A clip may open or close in mid-pan, for a small price.
+    bounded, price = (
+        [(0, np.inf), *[(0, change)] * (n - 2), (0, np.inf)],
+        [0.25, *[1] * (n - 2), 0.25],
+    )
+    room = np.r_[route.max() - route, route - route.min()]  # x goes no further than r does
     solved = linprog(
-        np.repeat([1, 0, 1], [2 * n, n - 1, 2 * n]),
+        [1] * 2 * n + [0] * (n - 1) + price * 2,
         A_eq=equations,
         b_eq=np.r_[-np.diff(route), np.zeros(n)],
-        bounds=[(0, np.inf)] * 2 * n + [(-stride, stride)] * (n - 1) + bounded * 2,
+        bounds=[(0, most) for most in room] + [(-stride, stride)] * (n - 1) + bounded * 2,
     )
     return route + solved.x[:n] - solved.x[n : 2 * n]
 
@@ -193,6 +198,6 @@ def plan_path(
         raise ValueError("the saliency maps are not all finite; predict them again")
     route = _route(scores, float(gap), strides)
     lon, lat = map(_smooth, route.T, strides, changes)
-    poses = np.stack([lon, lat.clip(-90, 90), np.full_like(lon, camera.fov_deg)], -1).round(3)
+    poses = np.stack([lon, lat, np.full_like(lon, camera.fov_deg)], -1).round(3)
     limits = (0.99 * camera.max_speed_deg, 0.99 * camera.max_acceleration_deg)
     return thin_out(Keyframes(steps.round(3), poses), camera.fov_deg / 30, limits)
