@@ -8,9 +8,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Predictor", "evaluate", "load_model", "load_result", "predict", "train"]
+__all__ = ["Predictor", "evaluate", "load_model", "load_result", "predict", "quality", "reframe", "train"]
 
 if TYPE_CHECKING:
+    from .apps.quality import quality
+    from .apps.reframing import reframe
     from .checkpoints import load_model
     from .evaluation import evaluate
     from .inference import Predictor, predict
@@ -23,6 +25,8 @@ _HOMES = {
     "load_model": "checkpoints",
     "load_result": "results",
     "predict": "inference",
+    "quality": "apps.quality",
+    "reframe": "apps.reframing",
     "train": "training.run",
 }
 

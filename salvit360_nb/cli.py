@@ -11,7 +11,7 @@ import json
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -58,7 +58,7 @@ _OPTIONS = {
     "precision": _option("P", "auto (the default), fp32, bf16 or int8"),
     "device": _option("D", "auto (the default), cpu, cuda, cuda:1, ..."),
     "overwrite": _switch("replace earlier output"),
-    "fps": _option("N", "maps a second (predict: 8; evaluate: the model's own rate)", float),
+    "fps": _option("N", "maps a second (default: 8; for evaluate, the model's own rate)", float),
     "start": _option("S", "in seconds", float),
     "end": _option("S", "in seconds", float),
     "size": _option("HxW", "of the maps (default: 120x240)", _size),
@@ -71,6 +71,10 @@ _OPTIONS = {
     ),
     "protocol": _option("P", "sphere (the default), salvit360, paver or salient360"),
     "json": _switch("print one JSON object"),
+}
+
+# %% ../nbs/13_cli.ipynb #fd465cf5
+_OPTIONS |= {  # of training
     "epochs": _option("N", "default: 5", int),
     "steps": _option("N", "stop after this many batches", int),
     "resume": _switch("continue the run in FOLDER"),
@@ -85,20 +89,51 @@ _OPTIONS = {
     "cache-gb": _option("GB", "limit of the feature cache (default: 20)", float),
     "seed": _option("N", "default: 0", int),
 }
+_FILMING = {
+    "aspect": _option("W:H", "16:9 (the default), 9:16, 1:1, ..."),
+    "size": _option("N", "the shorter side in pixels (default: 1080)"),
+    "fov": _option("DEG", "field of view across the longer side (default: 90)"),
+    "max-speed": _option("DEG", "of the camera, a second (default: 45)"),
+    "max-acceleration": _option("DEG", "of the camera, a second each second (default: 90)"),
+    "saliency": _option("FOLDER", "a saved result, instead of predicting"),
+    "keyframes": _option("CSV", "render this path instead of planning one"),
+}
 
-# %% ../nbs/13_cli.ipynb #fd465cf5
+# %% ../nbs/13_cli.ipynb #daae88c9
+_JUDGING = {
+    "weights": _option("KIND", "none (the default), saliency, reversed, random, gaze or head"),
+    "result": _option("FOLDER", "a saved prediction, instead of a model"),
+    "gaze": _option("FILE", "a CSV file of recorded gaze"),
+    "head": _option("PATH", "a CSV file of head directions, or a VQA-ODV tracking folder"),
+    "viewport": _option("DEG", "the headset's view (default: 110)", float, dest="viewport_deg"),
+    "metrics": _option("LIST", "of psnr, ws_psnr, s_psnr (default: all that are defined)"),
+    "sampling": _option("S", "for S-PSNR: nearest (the default) or bilinear"),
+    "chroma": _switch("score U and V too"),
+    "reference-projection": _option("P", "of that file alone"),
+    "impaired-projection": _option("P", "of that file alone"),
+    "raw-size": _option("WxH", "of .yuv files, width first"),
+    "raw-fps": _option("N", "of .yuv files, such as 25 or 30000/1001"),
+    "raw-format": _option("F", "of .yuv files, such as yuv420p"),
+    "impaired-raw-size": _option("WxH", "if both files are raw, and differ"),
+    "impaired-raw-format": _option("F", "if both files are raw, and differ"),
+}
+
+# %% ../nbs/13_cli.ipynb #864cdbb0
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser("salvit360", description="Predicts where people look in 360-degree video.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, run: Any, purpose: str, options: str) -> argparse.ArgumentParser:
+    def command(
+        name: str, run: Any, purpose: str, options: str, **own: Any
+    ) -> argparse.ArgumentParser:
         one = commands.add_parser(
             name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS
         )
         one.set_defaults(run=run)
-        for option in f"model {options} encoder precision device".split():
-            one.add_argument(f"--{option}", **_OPTIONS[option])
+        shared = {k: _OPTIONS[k] for k in f"model {options} encoder precision device".split()}
+        for option, details in (own | shared).items():
+            one.add_argument(f"--{option}", **details)
         return one
 
     demo = command("demo", _demo, "render the built-in scene and predict on it", "overwrite")
@@ -119,9 +154,43 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = command("evaluate", _evaluate, "score a model against people's gaze", options)
     for one in (train, evaluate):
         one.add_argument("data", **_option("DATA", "a data set's folder, or the word synthetic"))
+    _add_apps(command)
     return parser
 
-# %% ../nbs/13_cli.ipynb #864cdbb0
+# %% ../nbs/13_cli.ipynb #ddfce217
+def _add_apps(command: Callable[..., argparse.ArgumentParser]) -> None:
+    options = "json fps no-prior sigma seed projection stereo"
+    quality = command(
+        "quality", _quality, "score an impaired video against its reference", options, **_JUDGING
+    )
+    quality.add_argument("reference", **_option("REFERENCE", "the original video"))
+    quality.add_argument("impaired", **_option("IMPAIRED", "a compressed or converted copy"))
+    agreement = command(
+        "agreement",
+        _agreement,
+        "compare quality scores with people's opinions",
+        options,
+        **_JUDGING,
+    )
+    agreement.add_argument(
+        "pairs", **_option("PAIRS.csv", "with the columns reference, impaired and score")
+    )
+    agreement.add_argument("--cache", **_option("DIR", "keep each pair's scores between runs"))
+
+    options = "fps no-prior projection stereo overwrite"
+    reframe = command(
+        "reframe",
+        _reframe,
+        "make an ordinary video that looks where people would",
+        options,
+        **_FILMING,
+    )
+    reframe.add_argument("source", **_option("INPUT", "a 360-degree video"))
+    reframe.add_argument(
+        "-o", "--out", **_option("OUT.mp4", "its keyframes go beside it", required=True)
+    )
+
+# %% ../nbs/13_cli.ipynb #6ba2455d
 def _report(error: Exception, source: Path | None = None) -> int:
     message = " ".join(str(error).splitlines())
     if source is not None and not message.startswith(str(source)):
@@ -156,7 +225,7 @@ def _predict(inputs: list[Path], out: Path, overwrite: bool = False, **options: 
             status = _report(error, path)
     return status
 
-# %% ../nbs/13_cli.ipynb #8cc46f9f
+# %% ../nbs/13_cli.ipynb #70fee1b1
 def _demo(out: Path, **options: Any) -> int:
     from salvit360_nb.data.synthetic import Scene
 
@@ -171,7 +240,7 @@ def _demo(out: Path, **options: Any) -> int:
         print("Open overlay.mp4 in that folder to see the prediction.", file=sys.stderr)
     return status
 
-# %% ../nbs/13_cli.ipynb #3fae4bac
+# %% ../nbs/13_cli.ipynb #78a6b239
 def _open(data: str, options: dict[str, Any]) -> Any:
     from salvit360_nb.data.datasets import open_dataset
 
@@ -197,7 +266,30 @@ def _evaluate(data: str, json: bool = False, **options: Any) -> int:
     print(report.to_json() if json else report)
     return 0
 
+# %% ../nbs/13_cli.ipynb #1ca12400
+def _quality(json: bool = False, **options: Any) -> int:
+    from salvit360_nb.apps.quality import quality
 
+    report = quality(**options)
+    print(report.to_json() if json else report)
+    return 0
+
+
+def _agreement(json: bool = False, **options: Any) -> int:
+    from salvit360_nb.apps.opinions import agreement
+
+    report = agreement(**options)
+    print(report.to_json() if json else report)
+    return 1 if report.failed else 0
+
+
+def _reframe(**options: Any) -> int:
+    from salvit360_nb.apps.reframing import reframe
+
+    print(*reframe(**options), sep="\n")
+    return 0
+
+# %% ../nbs/13_cli.ipynb #38c2e43b
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the `salvit360` command, and return its exit status."""
     options = vars(_parser().parse_args(arguments))

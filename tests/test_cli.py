@@ -1,5 +1,6 @@
 """The `salvit360` command."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -8,9 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 
+from footage import write_video
 from salvit360_nb import load_result
+from salvit360_nb.apps.keyframes import read_keyframes
 from salvit360_nb.cli import main
 from salvit360_nb.data.synthetic import Scene
+from salvit360_nb.data.video.decoding import probe
 from salvit360_nb.geometry.sphere import angle_between, lonlat_to_xyz
 
 COMMAND = Path(sys.executable).with_name("salvit360")
@@ -117,3 +121,27 @@ def test_inputs_with_one_stem_never_share_a_folder(clip, tmp_path, capsys):
     assert "clip" not in together
     assert folders("together", sources[0]) == together[:1]
     assert folders("apart", sources[0]) + folders("apart", sources[1]) == ["clip", together[1]]
+
+
+def test_quality_agreement_and_reframe_take_their_options(clip, pictures, tmp_path, capsys):
+    rows = ["reference,impaired,dmos"]
+    for level in range(1, 6):
+        coarse = [picture // (8 * level) * (8 * level) for picture in pictures]
+        rows.append(f"{clip},{write_video(tmp_path / f'{level}.mp4', coarse)},{10 * level}")
+    (tmp_path / "pairs.csv").write_text("\n".join(rows))
+
+    def printed(*arguments, status=0):
+        assert main([*map(str, arguments)]) == status
+        return capsys.readouterr().out
+
+    report = json.loads(printed("quality", clip, tmp_path / "1.mp4", "--json", "--model=equator"))
+    assert set(report["mean"]) == {"psnr", "ws_psnr", "s_psnr"}
+    assert report["weights"]["kind"] == "saliency"
+    assert "SRCC" in printed("agreement", tmp_path / "pairs.csv", "--metrics=psnr")
+    (tmp_path / "5.mp4").unlink()
+    printed("agreement", tmp_path / "pairs.csv", "--metrics=psnr", status=1)
+
+    options = ["--model=equator", "--size=90", "--aspect=9:16", "--fov=60", "--max-speed=20"]
+    video, keyframes = printed("reframe", clip, "-o", tmp_path / "flat.mp4", *options).splitlines()
+    assert probe(video).size == (160, 90)
+    assert read_keyframes(keyframes).poses_deg[0, 2] == 60

@@ -6,7 +6,6 @@
 __all__ = ['Array', 'FOV_DEG', 'FOV_RANGE', 'Keyframes', 'peaks', 'thin_out', 'read_keyframes']
 
 # %% ../../nbs/11d_keyframes.ipynb #7106bf01
-import csv
 import math
 from dataclasses import dataclass
 from itertools import count
@@ -16,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import PchipInterpolator
 
-from ..data.gaze_csv import _COLUMNS, _find_header
+from ..data.gaze_csv import _NAMES, read_number, read_table
 
 # %% ../../nbs/11d_keyframes.ipynb #5e2e8b50
 Array = NDArray[np.float64]
@@ -81,10 +80,7 @@ def thin_out(
 
 # %% ../../nbs/11d_keyframes.ipynb #c6d3e5e0
 def _cell(text: str, column: str, limits: tuple[float, float], place: str) -> float:
-    try:
-        value = float(text.replace(",", ".").replace("−", "-"))
-    except ValueError:
-        raise ValueError(f"{place}: {column} is {text!r}; write a plain number") from None
+    value = read_number(text, column, place)
     if not limits[0] <= value <= limits[1]:
         raise ValueError(
             f"{place}: {column} is {text}; keep it from {limits[0]:g} to {limits[1]:g}"
@@ -98,22 +94,13 @@ def read_keyframes(
     fov_deg: float = FOV_DEG,  # for a file without that column
 ) -> Keyframes:
     """Read a CSV file of keyframes."""
-    lines = Path(path).read_text("utf-8-sig", errors="surrogateescape").splitlines()
-    first, separator, names = _find_header(Path(path), lines)
-    names = ["fov_deg" if name == "fov" else _COLUMNS.get(name, name) for name in names]
-    if names.count("fov_deg") > 1:
-        raise ValueError(f"{path}, line {first}: a column is named twice; keep one")
-    ranges = zip(_HEADER, [(0, seconds + 1), (-180, 180), (-90, 90), FOV_RANGE], strict=True)
-    columns = [(names.index(name), name, limits) for name, limits in ranges if name in names]
+    known = {name: _NAMES.get(name, (name, "fov")) for name in _HEADER}
+    ranges = dict(zip(_HEADER, [(0, seconds + 1), (-180, 180), (-90, 90), FOV_RANGE], strict=True))
     poses: dict[float, list[float]] = {}
-    rows = csv.reader(lines[first:], delimiter=separator, skipinitialspace=True)
-    for row in rows:
-        place, row = f"{path}, line {first + rows.line_num}", [cell.strip() for cell in row]
-        if not any(row):
-            continue
-        if len(row) <= max(columns)[0] or any(row[len(names) :]):
-            raise ValueError(f"{place}: has {len(row)} fields where the header has {len(names)}")
-        time, *pose = (_cell(row[i], name, limits, place) for i, name, limits in columns)
+    for place, row in read_table(Path(path), known, _HEADER[:3])[1]:
+        time, *pose = (
+            _cell(row[name], name, ranges[name], place) for name in _HEADER if name in row
+        )
         if poses.setdefault(time, pose) != pose:
             raise ValueError(f"{place}: a second keyframe at {time:g} s; move or remove one")
     if not poses:

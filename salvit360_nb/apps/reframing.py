@@ -27,10 +27,10 @@ from .planning import GRID, Camera, plan_path
 from ..data.video.layout import Video, open_video
 from ..data.video.remaking import RemakeWriter, read_note, read_planes
 from ..geometry.projections import ERP, Projection
-from ..geometry.resampling import _inside_tile
+from ..geometry.resampling import inside_tile
 from ..geometry.sphere import Size, angle_between
 from ..geometry.tangent import camera_axes
-from ..inference import Predictor, Settings, _ahead, predict
+from ..inference import Predictor, Settings, ahead, predict
 from ..results import Result, load_result
 
 # %% ../../nbs/11f_reframing.ipynb #6a5592e2
@@ -56,7 +56,7 @@ def _places(projection: Projection, have: Size, pose: Pose, size: Size) -> tuple
 
     def exact(row: Tensor, column: Tensor) -> Tensor:
         uv, pixel = projection.to_uv(rays(row, column)), 1 / torch.tensor(have[::-1])
-        return (uv if projection == ERP else _inside_tile(uv, projection.tiles, pixel)).movedim(
+        return (uv if projection == ERP else inside_tile(uv, projection.tiles, pixel)).movedim(
             -1, 0
         )
 
@@ -118,7 +118,7 @@ def film(
 
     with (
         RemakeWriter(path, size, video.file, note) as writer,
-        closing(_ahead(read_planes(video, size_at))) as frames,
+        closing(ahead(read_planes(video, size_at))) as frames,
         tqdm(frames, Path(path).name, video.file.count, unit="frame", disable=not progress) as bar,
     ):
         for frame in bar:

@@ -124,7 +124,9 @@ class Video:
         return self.file.frames(fps, start, end, self.eye)
 
 # %% ../../../nbs/08b_layout.ipynb #87ecc97c
-def open_video(path: Path | str, projection: str = "auto", stereo: str = "auto") -> Video:
+def open_video(
+    path: Path | str | VideoFile, projection: str = "auto", stereo: str = "auto"
+) -> Video:
     """Open a 360° video or still panorama, working out whatever is left as "auto"."""
     for name, value, known in [("projection", projection, PROJECTIONS), ("stereo", stereo, STEREO)]:
         if value != "auto" and value not in known:

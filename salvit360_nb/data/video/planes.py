@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -201,7 +201,7 @@ def _resemblance(reference: Video, copy: VideoFile, names: tuple[str, ...]) -> d
 
 def _open_as(role: str, file: VideoFile, projection: str, stereo: str) -> Video:
     try:
-        return open_video(cast(Path, file), projection, stereo)  # `probe` hands a VideoFile back
+        return open_video(file, projection, stereo)
     except ValueError as error:
         raise ValueError(str(error).replace("--projection", f"--{role}-projection")) from error
 

@@ -21,7 +21,7 @@ from av.container import InputContainer, OutputContainer
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from torch import Tensor
 
-from .decoding import VideoFile, _open, _spans
+from .decoding import VideoFile, frame_spans, open_stream
 from .layout import Video
 from .writing import VideoWriter
 from ...geometry.sphere import Size
@@ -56,9 +56,9 @@ class Planes(NamedTuple):
 
 def read_planes(video: Video, size_at: Callable[[float], Size]) -> Generator[Planes]:
     """Every frame's left eye, upright, at the size that `size_at` gives for its time."""
-    (a, b, c, d), eye, scaler = video.file.orientation, video.eye, VideoReformatter()
-    mirrored = [axis for axis, sign in [(1, a or c), (0, d or b)] if sign < 0]
-    for raw, begins, ends in _spans(video.file, Fraction(0)):
+    a, mirrored = video.file.orientation[0], video.file.mirrored
+    eye, scaler = video.eye, VideoReformatter()
+    for raw, begins, ends in frame_spans(video.file, Fraction(0)):
         if ends > begins:  # a frame that is replaced at once is never seen
             height, width = size_at(float(begins))
             whole = (height * eye.rows, width * eye.columns)
@@ -96,7 +96,7 @@ def _encoded(
 # %% ../../../nbs/08k_remaking.ipynb #4134fa5f
 def _soundtrack(source: VideoFile, file: OutputContainer) -> Generator["av.Packet[Any]"]:
     """Add a stream to `file` for the source's first sound track, and yield its packets."""
-    with _open(source.path) as (container, _):
+    with open_stream(source.path) as (container, _):
         tracks = [track for track in container.streams.audio if track.codec_context is not None]
         if not tracks:
             if container.streams.audio:
@@ -120,7 +120,7 @@ class RemakeWriter(VideoWriter):
     """Writes new frames for a video to an MP4 file, with its sound; use it in a `with` block."""
 
     def __init__(self, path: Path | str, size: Size, source: VideoFile, note: str = "") -> None:
-        like = _planar(next(_spans(source, Fraction(0)))[0], (16, 16), VideoReformatter())
+        like = _planar(next(frame_spans(source, Fraction(0)))[0], (16, 16), VideoReformatter())
         super().__init__(path, size, float(source.count / source.duration), source.tick)
         for tag in ("color_range", "colorspace", "color_primaries", "color_trc"):
             setattr(self._stream.codec_context, tag, getattr(like, tag))
@@ -155,5 +155,5 @@ class RemakeWriter(VideoWriter):
 
 def read_note(path: Path) -> str:
     """The comment of a video file."""
-    with _open(path) as (container, _):
+    with open_stream(path) as (container, _):
         return container.metadata.get("comment", "")
