@@ -24,10 +24,11 @@ export: $(READY)  ## After editing a notebook: format it, tidy it and write the 
 	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
 
-benchmark: $(READY)  ## make benchmark VIDEO=a-1920x960-30fps-H.264-file.mp4
-	$(BIN)/python benchmarks/speed.py $(VIDEO)
-	$(BIN)/python benchmarks/speed.py $(VIDEO) --model salvit360-paper --rows 3
-	$(BIN)/python benchmarks/memory.py $(VIDEO)
+benchmark: $(READY)  ## make benchmark VIDEO=some-mono-ERP-footage.mp4
+	$(BIN)/pip install --quiet --editable ".[benchmarks]"
+	for part in speed inputs memory geometry quality reframe; do \
+		$(BIN)/python benchmarks/$$part.py "$(VIDEO)" || exit 1; done
+	$(BIN)/python benchmarks/training.py
 
 $(READY): settings.ini setup.py pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,38 +1,22 @@
-"""Peak memory and time of `salvit360 predict` on large and long video, against a short 2K run.
+"""Peak memory and time of `salvit360 predict` on large and long video, against a short 2K run."""
 
-The inputs are one second of the given footage, enlarged and repeated.
-"""
-
-import argparse
 import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from itertools import cycle, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import av
+from common import arguments, heading, remake, row
 
-CASES = [(1920, 3), (1920, 30), (3840, 3), (7680, 3)]  # width in pixels, and seconds
-RATE = 30
-
-
-def enlarge(source: Path, path: Path, width: int, seconds: int) -> None:
-    with av.open(source) as original, av.open(path, "w") as copy:
-        frames = list(islice(original.decode(video=0), RATE))
-        stream = copy.add_stream("libx264", RATE, {"preset": "superfast"})
-        stream.codec_context.width, stream.codec_context.height = width, width // 2
-        for index, frame in enumerate(islice(cycle(frames), seconds * RATE)):
-            frame.pts, frame.time_base = index, 1 / stream.codec_context.framerate
-            copy.mux(stream.encode(frame))
-        copy.mux(stream.encode(None))
+CASES = [(1920, 3), (1920, 30), (3840, 3), (7680, 2)]  # width in pixels, and seconds
 
 
-def measure(path: Path) -> tuple[float, float]:
+def measure(path: Path, model: str) -> tuple[float, float]:
     """Peak resident gigabytes and seconds of one run, with the default settings."""
-    command = [Path(sys.executable).with_name("salvit360"), "predict", path, "-o", path.parent]
+    program = Path(sys.executable).with_name("salvit360")
+    command = [program, "predict", path, "-o", path.parent / model, "--model", model]
     began = time.perf_counter()
     run = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(run.pid, 0)
@@ -43,23 +27,29 @@ def measure(path: Path) -> tuple[float, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("video", type=Path, help="ERP footage of one eye")
-    source = parser.parse_args().video
+    parser = arguments(__doc__)
+    parser.add_argument("--models", nargs="*", default=["gaze", "paver"])
+    args = parser.parse_args()
 
-    print("| Input | Peak memory, GB | Against the first row | Whole run, s |")
-    print("| --- | --- | --- | --- |")
-    peaks = []
-    with TemporaryDirectory() as scratch, ProcessPoolExecutor(1) as apart:
-        for width, seconds in CASES:
-            path = Path(scratch, f"{width}-{seconds}.mp4")
-            apart.submit(
-                enlarge, source, path, width, seconds
-            ).result()  # a child inherits our peak
-            peak, took = measure(path)
-            peaks.append(peak)
-            name = f"{width}×{width // 2}, {seconds} s"
-            print(f"| {name} | {peak:.2f} | {peak / peaks[0]:.2f} | {took:.1f} |", flush=True)
+    with (
+        TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(1) as apart,
+    ):  # a child inherits our peak
+        paths = [
+            apart.submit(remake, args.video, Path(scratch, f"{w}-{s}.mp4"), w, s).result()
+            for w, s in CASES
+        ]
+        heading("Model", "Input", "Peak memory, GB", "Against the first", "Whole run, s")
+        for model in args.models:
+            runs = [measure(path, model) for path in paths]
+            for (width, length), (peak, took) in zip(CASES, runs, strict=True):
+                row(
+                    f"`{model}`",
+                    f"{width} px, {length} s",
+                    f"{peak:.2f}",
+                    f"{peak / runs[0][0]:.2f}",
+                    f"{took:.1f}",
+                )
 
 
 if __name__ == "__main__":

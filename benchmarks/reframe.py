@@ -1,14 +1,11 @@
 """Times reframing: planning against the video's length, and rendering against two baselines.
 
 Planning reads simulated maps of three wandering subjects, stored as `predict` stores them.
-Rendering reads one second of the given footage, enlarged and repeated, and writes 1920x1080.
+Rendering reads the given footage, enlarged, and writes 1920x1080.
 The baselines have the same decoder and encoder. One does no geometry: it encodes finished frames
 of the same path. The other is FFmpeg's v360 filter, which rebuilds its tables at every turn.
 """
 
-import argparse
-import statistics
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -17,7 +14,7 @@ from tempfile import TemporaryDirectory
 import av
 import numpy as np
 import torch
-from memory import enlarge
+from common import arguments, ffmpeg_filter, heading, middle, race, ratio, remake, row
 from numpy.lib.format import open_memmap
 
 from salvit360_nb.apps.keyframes import Keyframes
@@ -28,13 +25,6 @@ from salvit360_nb.data.video.layout import open_video
 from salvit360_nb.geometry.sphere import MAP_SIZE
 
 SIZE, FPS = (1080, 1920), 8
-
-
-def cost(run: Callable[[], object]) -> np.ndarray:
-    """Seconds on the clock, and of processor time on all threads."""
-    began = np.array([time.perf_counter(), time.process_time()])
-    run()
-    return [time.perf_counter(), time.process_time()] - began
 
 
 def simulate(path: Path, seconds: int) -> np.ndarray:
@@ -52,20 +42,11 @@ def simulate(path: Path, seconds: int) -> np.ndarray:
 
 
 def planning(folder: Path, lengths: list[int]) -> None:
-    print("| Video, s | Maps | Planning, s (processor) | Times real time | Keyframes |")
-    print("| --- | --- | --- | --- | --- |")
+    heading("Planning for", "s", "Times real time")
     for seconds in lengths:
         maps = simulate(folder / f"{seconds}.npy", seconds)
-        plan = partial(plan_path, maps, np.arange(len(maps)) / FPS, seconds)
-        keys, (wall, cpu) = plan(), cost(plan)
-        row = [
-            seconds,
-            len(maps),
-            f"{wall:.2f} ({cpu:.2f})",
-            round(seconds / wall),
-            len(keys.times),
-        ]
-        print("|", " | ".join(map(str, row)), "|", flush=True)
+        (took,) = race(1, partial(plan_path, maps, np.arange(len(maps)) / FPS, seconds))
+        row(f"{seconds} s of video", middle(took), round(seconds / took[0]))
 
 
 def transcode(source: Path, out: Path, change: Callable[[Iterator], Iterator]) -> None:
@@ -84,18 +65,14 @@ def transcode(source: Path, out: Path, change: Callable[[Iterator], Iterator]) -
 def v360(curve: Callable, frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
     tall = 2 * np.degrees(np.arctan(SIZE[0] / SIZE[1]))
     view = f"e:flat:interp=linear:w={SIZE[1]}:h={SIZE[0]}:h_fov=90:v_fov={tall}"
-    graph, pose = None, None
+    pose = None
     for frame in frames:
         lon, lat, _ = curve(frame.time)
         if pose != (pose := f"yaw={(lon + 180) % 360 - 180}:pitch={lat}"):
-            graph = av.filter.Graph()
-            source = graph.add_buffer(
-                width=frame.width, height=frame.height, format="yuv420p", time_base=frame.time_base
-            )
-            nodes = source, graph.add("v360", f"{view}:{pose}"), graph.add("buffersink")
-            graph.link_nodes(*nodes).configure()
-        graph.push(frame)
-        yield graph.pull()
+            turn = ffmpeg_filter(frame, ("v360", f"{view}:{pose}"))
+        turned = turn(frame)
+        turned.time_base = frame.time_base
+        yield turned
 
 
 def rendering(source: Path, name: str, keys: Keyframes, rounds: int) -> None:
@@ -106,20 +83,16 @@ def rendering(source: Path, name: str, keys: Keyframes, rounds: int) -> None:
         finished = list(file.decode(video=0))
     alone = partial(transcode, source, out, lambda f: (b for _, b in zip(f, finished, strict=True)))
     ffmpeg = partial(transcode, source, out, partial(v360, keys.curve(float(video.file.duration))))
-    costs = np.array([[cost(run) for run in (ours, alone, ffmpeg)] for _ in range(rounds)])
-    rate = statistics.median(video.file.count / costs[:, 0, 0])
-    ratios = np.median(costs[:, :1] / costs[:, 1:], 0)
-    cells = " | ".join(f"{wall:.2f} ({cpu:.2f})" for wall, cpu in ratios)
-    print(f"| {video.size[1]}x{video.size[0]} | {name} | {rate:.1f} | {cells} |", flush=True)
+    times = race(rounds, ours, alone, ffmpeg)
+    ratios = (ratio(times[0], theirs) for theirs in times[1:])
+    row(f"{video.size[1]} px, {name}", middle(times[0], 1000 / video.file.count), *ratios)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("video", type=Path, help="real footage: mono ERP")
-    parser.add_argument("--lengths", type=int, nargs="*", default=[10, 300, 3600], help="to plan")
+    parser = arguments(__doc__)
+    parser.add_argument("--lengths", type=int, nargs="*", default=[10, 3600], help="to plan")
     parser.add_argument("--widths", type=int, nargs="*", default=[3840, 7680], help="to render")
-    parser.add_argument("--seconds", type=int, default=3, help="to render")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=int, default=2, help="to render")
     args = parser.parse_args()
 
     times = np.array([0.0, args.seconds])
@@ -129,12 +102,11 @@ def main() -> None:
     }
     with TemporaryDirectory() as scratch:
         planning(Path(scratch), args.lengths)
-        print("\nOur time over each baseline's: on the clock (of the processor)\n")
-        print("| Source | Camera | Frames a second | Decode and encode alone | FFmpeg's v360 |")
-        print("| --- | --- | --- | --- | --- |")
+        heading(
+            "Rendering to 1080p", "ms a frame", "Against decode and encode alone", "Against v360"
+        )
         for width in args.widths:
-            source = Path(scratch, "source.mp4")
-            enlarge(args.video, source, width, args.seconds)
+            source = remake(args.video, Path(scratch, "source.mp4"), width, args.seconds)
             for name, keys in paths.items():
                 rendering(source, name, keys, args.rounds)
 

@@ -53,7 +53,7 @@ HEADS = {
     "gaze": Head(
         GazeModel,
         GazeConfig(sigma_deg=3.0, beta=0.0, gamma=0.0),
-        {"sigma_deg": 6.0, "beta": 1.0, "gamma": 1.0},
+        {name: getattr(GazeConfig, name) for name in ("sigma_deg", "beta", "gamma")},
         collages=3000,
         frames=1,
         recipe={"epochs": 6, "batch_size": 8, "lr": 1.5e-3, "lr_decay": 0.55, **SCHEDULE},

@@ -145,9 +145,12 @@ def _parser() -> argparse.ArgumentParser:
             "-o", "--out", **_option("DIR", "default: results", Path, default="results")
         )
 
-    options = "epochs steps resume overwrite batch-size lr vac no-vac-mask set cache cache-gb seed no-prior"
+    options = "epochs steps resume overwrite batch-size lr vac no-vac-mask set cache cache-gb"
     train = command(
-        "train", _train, "train a model on a data set", f"{options} sigma projection stereo"
+        "train",
+        _train,
+        "train a model on a data set",
+        f"{options} seed no-prior sigma projection stereo",
     )
     train.add_argument("-o", "--out", **_option("FOLDER", "the checkpoint to write", required=True))
     options = "protocol json fps no-prior sigma projection stereo"
@@ -205,24 +208,27 @@ def _take(options: dict[str, Any], *names: str) -> dict[str, Any]:
 
 def _predict(inputs: list[Path], out: Path, overwrite: bool = False, **options: Any) -> int:
     from salvit360_nb.inference import Predictor, Settings
+    from salvit360_nb.parallel import my_share
     from salvit360_nb.results import result_folder
 
     of_model = _take(options, "model", "encoder", "precision", "device")
     settings, predictor, status = Settings(**options), None, 0
     inputs = list({path.resolve(): path for path in inputs}.values())
     stems = Counter(path.stem.casefold() for path in inputs)
-    for path in inputs:
-        try:
-            video = settings.open(path)
-        except (OSError, ValueError) as error:
-            status = _report(error, path)
-            continue
-        predictor = predictor or Predictor(**of_model)
-        try:
-            folder = result_folder(out, path, shared=stems[path.stem.casefold()] > 1)
-            print(predictor.save(video, settings, folder, overwrite).folder, flush=True)
-        except (OSError, ValueError) as error:
-            status = _report(error, path)
+    with my_share(inputs) as mine:
+        for path in mine:
+            try:
+                video = settings.open(path)
+            except (OSError, ValueError) as error:
+                status = _report(error, path)
+                continue
+            predictor = predictor or Predictor(**of_model)
+            try:
+                folder = result_folder(out, path, shared=stems[path.stem.casefold()] > 1)
+                done = predictor.save(video, settings, folder, overwrite)
+                print(f"{done.folder}\n", end="", flush=True)  # one write; others print too
+            except (OSError, ValueError) as error:
+                status = _report(error, path)
     return status
 
 # %% ../nbs/13_cli.ipynb #70fee1b1

@@ -37,11 +37,11 @@ class GazeConfig:
     dropout: float = 0.2
     sigma_deg: float = 6.0  # of the final blur
     horizon: float = 0.6  # the power of the equator band that multiplies the map
-    beta: float = 1.0  # weight of the temporal score
+    beta: float = 1.5  # weight of the temporal score
     gamma: float = 1.0  # of the spatial score
     steady: float = 0.02  # tokens that differ by much more than this are not averaged
     cut: float = 0.35  # if half of all tokens differ by more than this, a new shot has begun
-    window: int = 8  # frames that are remembered
+    window: int = 16  # frames that are remembered, so that a subject may pause and keep its heat
     fps: float = 8.0  # the rate at which training samples its videos
 
     def __post_init__(self) -> None:
@@ -151,7 +151,7 @@ class GazeModel(SaliencyModel):
         return nn.functional.normalize(tokens[..., -self.encoder.dim :].float(), dim=-1)
 
     def recall(self, past: Tensor) -> Recall:
-        """Compare the newest of some frames with the rest, given their `last_layer` [F, 1 + N, D]."""
+        """Compare the newest frame with the rest, given their `last_layer` [F, 1 + N, D]."""
         change = 1 - torch.einsum("fnd,nd->fn", past[:, 1:], past[-1, 1:])
         shot = int((change.median(-1).values < self.config.cut).flip(0).cumprod(0).sum())
         _, temporal, spatial = saliency_scores(past[-shot:], slice(-1, None))[0].unbind(-1)

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -125,11 +126,11 @@ def normalise_for(network: Any, pictures: Tensor) -> Tensor:
     """Pictures [..., 3, H, W] from 0 to 255, in the range and number format of a timm network."""
     mean, std = (255 * pictures.new_tensor(network.pretrained_cfg[k]) for k in ("mean", "std"))
     scaled = (pictures - mean[:, None, None]).div_(std[:, None, None])
-    return scaled.to(next(network.parameters()).dtype)
+    return scaled.to(next(chain(network.parameters(), network.buffers())).dtype)
 
 # %% ../nbs/01e_models.ipynb #746ac7bc
 def keep_layers(network: Any, layers: Sequence[int]) -> list[int]:
-    """Cut a ViT off after the last of these blocks, counted from 1; return timm's indices of them."""
+    """Cut a ViT off after the last of these blocks, counted from 1; return them as indices."""
     depth = len(getattr(network, "blocks", ()))
     if not layers or not set(layers) <= set(range(1, depth + 1)):
         raise ValueError(f"layers must name blocks of a ViT; this has {depth}, and got {layers}")

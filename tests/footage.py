@@ -1,7 +1,10 @@
 """Makes the files that the tests read, with PyAV and FFmpeg's filters and none of our own code."""
 
 import os
+import socket
 import struct
+import subprocess
+import sys
 from fractions import Fraction
 from pathlib import Path
 
@@ -23,6 +26,23 @@ def real(name):
     if not os.environ.get("SALVIT360_DATA"):
         pytest.skip("set SALVIT360_DATA to the folder of real footage")
     return Path(os.environ["SALVIT360_DATA"], name)
+
+
+def torchrun(*arguments):
+    """Run the `salvit360` command in two processes that talk over loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    programs = Path(sys.executable).parent
+    command = [
+        programs / "torchrun",
+        "--nproc-per-node=2",
+        *address,
+        "--no-python",
+        programs / "salvit360",
+        *arguments,
+    ]
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    return subprocess.run(command, env=loopback, capture_output=True, text=True, timeout=300)
 
 
 def filtered(picture, name, arguments):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from footage import write_video
+from footage import torchrun, write_video
 from salvit360_nb import load_result
 from salvit360_nb.apps.keyframes import read_keyframes
 from salvit360_nb.cli import main
@@ -145,3 +145,16 @@ def test_quality_agreement_and_reframe_take_their_options(clip, pictures, tmp_pa
     video, keyframes = printed("reframe", clip, "-o", tmp_path / "flat.mp4", *options).splitlines()
     assert probe(video).size == (160, 90)
     assert read_keyframes(keyframes).poses_deg[0, 2] == 60
+
+
+def test_two_processes_do_each_input_once_and_outlast_a_bad_one(clip, tmp_path):
+    copies = [tmp_path / name for name in ("a/same.mp4", "b/same.mp4", "c.mp4", "d.mp4")]
+    for path in copies:
+        path.parent.mkdir(exist_ok=True)
+        shutil.copy(clip, path)
+    inputs = [tmp_path / "missing.mp4", *copies, copies[2]]
+    done = torchrun("predict", *inputs, "--model=equator", "-o", tmp_path / "out")
+    assert done.returncode == 1
+    assert done.stderr.count("missing.mp4: no such file") == 1
+    made_from = [load_result(line).run["input"]["path"] for line in done.stdout.splitlines()]
+    assert sorted(made_from) == [str(path.resolve()) for path in copies]

@@ -1,10 +1,13 @@
 """Every notebook runs, and the package is what the notebooks export."""
 
+import multiprocessing
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import nbdev.test
 import pytest
 
 ROOT, BIN = Path(__file__).parent.parent, Path(sys.executable).parent
@@ -29,9 +32,24 @@ def test_the_package_matches_the_notebooks(tmp_path):
     assert not stale, "run `make export`, and delete any module that has no notebook"
 
 
+@pytest.fixture(scope="module")
+def processes():
+    """Starts fresh processes that have imported the slow libraries already, but not our package."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch", "timm", "nbdev.test", "matplotlib.figure", "av"])
+    return context
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_the_notebook_runs_in_a_process_of_its_own(path):
-    command = [BIN / "nbdev_test", path]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+def test_the_notebook_runs_in_a_process_of_its_own(path, processes):
+    with ProcessPoolExecutor(1, processes) as process:
+        passed, _ = process.submit(nbdev.test.test_nb, path, do_print=True, showerr=True).result()
+    assert passed
+
+
+def test_the_documented_command_runs_a_notebook():
+    done = subprocess.run(
+        [BIN / "nbdev_test", NOTEBOOKS[1]], cwd=ROOT, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Success." in done.stdout

@@ -4,6 +4,7 @@ import gc
 import json
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import av
 import numpy as np
@@ -19,6 +20,7 @@ from salvit360_nb.data.video import decoding
 from salvit360_nb.geometry.sphere import sphere_mean
 from salvit360_nb.inference import Settings
 from salvit360_nb.metrics import cc
+from salvit360_nb.runtime import choose_precision, prepare
 
 
 def contents(folder):
@@ -78,26 +80,48 @@ def test_streaming_equals_the_model_and_encodes_each_frame_once(clip, tiny):
     predictor, seen = Predictor(tiny, "cpu", "fp32"), []
     predictor.model.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     result = predict(clip, model=predictor, fps=6)
-    assert [len(block) for block in seen] == [5, 5, 2]
-    assert_close(maps_of(result), load_model(tiny)(torch.cat(seen)), atol=5e-3, rtol=1e-3)
+    assert sum(map(len, seen)) == 12
+    frames = torch.stack([f.picture(seen[0].shape[-2:]) for f in Settings().open(clip).frames(6)])
+    assert_close(maps_of(result), load_model(tiny)(frames), atol=5e-3, rtol=1e-3)
     assert np.array_equal(result.maps, predict(clip, model=predictor, fps=6, overlay=False).maps)
 
 
-def test_decoding_runs_on_another_thread_one_window_ahead(clip, predictor, monkeypatch):
-    threads, picture = [], decoding.Frame.picture
+def test_decoding_runs_on_another_thread_a_bounded_way_ahead(
+    pictures, tmp_path, predictor, monkeypatch
+):
+    threads, picture, cores = [], decoding.Frame.picture, torch.get_num_threads()
     settings = Settings(fps=10, overlay=False)
-    video = settings.open(clip)
+    video = settings.open(write_video(tmp_path / "long.mp4", pictures * 3))
 
     def counted(frame, size):
         threads.append(threading.current_thread())
         return picture(frame, size)
 
     monkeypatch.setattr(decoding.Frame, "picture", counted)
-    moments = predictor.moments(video, settings)
+    before, moments = set(threading.enumerate()), predictor.moments(video, settings)
     next(moments)
     moments.close()
-    assert len(threads) == 10  # of the clip's 20
-    assert not any(thread.is_alive() for thread in threads)
+    assert len(threads) == 3 * 5 + 2 * min(cores, 8) + 1  # blocks, two for each worker, and one
+    assert threading.current_thread() not in threads
+    assert set(threading.enumerate()) == before
+    with ThreadPoolExecutor(1) as fresh:
+        assert fresh.submit(torch.get_num_threads).result() == torch.get_num_threads() == cores
+
+
+def test_a_gpu_that_cannot_decode_leaves_it_to_the_processor(clip):
+    file = Settings().open(clip).file
+    ours, theirs = (next(f.frames(1)).picture((64, 128)) for f in (file.decoded_by("cuda"), file))
+    assert (ours.float() - theirs).abs().mean() < 1
+
+
+@pytest.mark.parametrize("precision", ["fp32", "auto", "int8"])
+def test_a_prepared_resnet_keeps_its_features_and_leaves_the_model_alone(pictures, precision):
+    model, cpu = load_model("salvit360-paper", side=96, depth=1), torch.device("cpu")
+    frames = torch.from_numpy(pictures[0]).permute(2, 0, 1)[None]
+    exact = model.encode(frames)
+    fast = prepare(model, cpu, choose_precision(precision, cpu)).encode(frames).float()
+    assert (fast - exact).norm() / exact.norm() < (1e-4 if precision == "fp32" else 0.15)
+    assert model.encode(frames).equal(exact)
 
 
 @pytest.mark.parametrize("name", ["cubemap", "rcmp", "eac", "tsp"])

@@ -1,9 +1,7 @@
 """The Learners, the feature cache, and whole runs."""
 
 import json
-import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -14,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from footage import v360, write_video
+from footage import torchrun, v360, write_video
 from salvit360_nb import evaluate, load_model, load_result, train
 from salvit360_nb.cli import main
 from salvit360_nb.data.datasets import open_dataset
@@ -190,7 +188,13 @@ def test_a_killed_run_resumes_to_the_same_weights(study, tmp_path):
 
 
 def test_steps_count_from_the_start_and_resume_within_an_epoch(study, tmp_path):
-    options = {"model": "salvit360-paper", "config": SMALL, **QUICK, "batch_size": 1, "lr": 0.1}  # the loss jumps about
+    options = {
+        "model": "salvit360-paper",
+        "config": SMALL,
+        **QUICK,
+        "batch_size": 1,
+        "lr": 0.1,
+    }  # the loss jumps about
     options["lr_decay"] = 0.9
     train(study, tmp_path / "whole", steps=5, **options)
     for steps in (1, 2, 3, 4, 5, 5):
@@ -204,7 +208,9 @@ def test_a_run_does_not_resume_on_changed_gaze(study, tmp_path):
     train(data, tmp_path / "run", "salvit360-paper", steps=1, config=SMALL, **QUICK)
     shutil.copy(data / "valid/scene-2.csv", data / "valid/scene-3.csv")
     with pytest.raises(ValueError, match="another data set"):
-        train(data, tmp_path / "run", "salvit360-paper", steps=2, resume=True, config=SMALL, **QUICK)
+        train(
+            data, tmp_path / "run", "salvit360-paper", steps=2, resume=True, config=SMALL, **QUICK
+        )
 
 
 def test_the_head_stays_on_the_chosen_device(study, monkeypatch):
@@ -232,24 +238,7 @@ def test_two_processes_train_and_score_as_one_with_both_batches(study, tmp_path)
     ]
     assert main([*arguments, str(tmp_path / "one"), "--batch-size=2"]) == 0
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launcher = [
-        BIN / "torchrun",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    command = [
-        *launcher,
-        "--no-python",
-        BIN / "salvit360",
-        *arguments,
-        tmp_path / "two",
-        "--batch-size=1",
-    ]
-    loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    done = subprocess.run(command, env=loopback, capture_output=True, text=True, timeout=300)
+    done = torchrun(*arguments, tmp_path / "two", "--batch-size=1")
     assert done.returncode == 0, done.stderr
     assert done.stdout.split() == [str(tmp_path / "two")]
 

@@ -30,7 +30,8 @@ from ..geometry.projections import ERP, Projection
 from ..geometry.resampling import inside_tile
 from ..geometry.sphere import Size, angle_between
 from ..geometry.tangent import camera_axes
-from ..inference import Predictor, Settings, ahead, predict
+from ..inference import Predictor, Settings, predict
+from ..parallel import ahead
 from ..results import Result, load_result
 
 # %% ../../nbs/11f_reframing.ipynb #6a5592e2

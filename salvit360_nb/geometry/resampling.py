@@ -7,7 +7,7 @@ __all__ = ['pad_erp', 'inside_tile', 'shrink', 'pixel_angles', 'Resampler', 'bui
 
 # %% ../../nbs/01c_resampling.ipynb #a9ae26d7
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TypeVar, cast
 
 import torch
@@ -55,6 +55,9 @@ def pixel_angles(projection: Projection, size: Size, uv: Tensor) -> Tensor:  # [
     return 2 * angle_between(projection.to_xyz(uv - nudge), projection.to_xyz(uv + nudge))
 
 # %% ../../nbs/01c_resampling.ipynb #60fbc1b2
+_STRIPS = 8
+
+
 class Resampler:
     """Reads fixed directions from pictures of one projection and size."""
 
@@ -83,7 +86,8 @@ class Resampler:
         places = uv * sizes[copy] + 1  # in pixels, allowing for the border
         places[:, 0] += (ends - sizes[:, 0] - 2)[copy]
         atlas = torch.stack([ends[-1], sizes[:, 1].max() + 2])
-        self.grid = (places / atlas * 2 - 1).view(1, 1, -1, 2).to(device)
+        grid = pad(places / atlas * 2 - 1, (0, 0, 0, -len(places) % _STRIPS))
+        self.grid = grid.view(_STRIPS, 1, -1, 2).to(device)
 
     def _level_size(self, halvings: tuple[int, int]) -> Size:
         sides = zip(self.size, self.projection.tiles, halvings, strict=True)
@@ -101,10 +105,19 @@ class Resampler:
     def __call__(self, pictures: Tensor) -> Tensor:
         """Turn pictures [..., H, W] into floating-point samples [..., *shape]."""
         dtype = torch.promote_types(pictures.dtype, torch.float32)
-        atlas = self._atlas(pictures.reshape(-1, 1, *pictures.shape[-2:]).to(dtype))
-        grid = self.grid.to(dtype).expand(len(atlas), -1, -1, -1)
-        samples = grid_sample(atlas, grid, padding_mode="border", align_corners=False)
-        return samples.view(*pictures.shape[:-2], *self.shape)
+        stay_bytes = pictures.dtype == torch.uint8 and pictures.is_cpu
+        channels = 3 if pictures.shape[-3:-2] == (3,) else 1
+        batch = pictures.reshape(-1, channels, *pictures.shape[-2:])
+        atlases = self._atlas(batch if stay_bytes else batch.to(dtype)).to(dtype)
+        read = partial(grid_sample, padding_mode="border", align_corners=False)
+        if len(atlases) == 1:
+            samples = read(atlases.expand(_STRIPS, -1, -1, -1), self.grid.to(dtype)).transpose(0, 1)
+        else:
+            samples = read(
+                atlases, self.grid.to(dtype).view(1, 1, -1, 2).expand(len(atlases), -1, -1, -1)
+            )
+        samples = samples.reshape(len(atlases), channels, -1)[..., : self.shape.numel()]
+        return samples.reshape(*pictures.shape[:-2], *self.shape)
 
 # %% ../../nbs/01c_resampling.ipynb #69df5a88
 _Builder = TypeVar("_Builder", bound=Callable[..., object])

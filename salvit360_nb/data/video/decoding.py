@@ -10,14 +10,15 @@ import math
 import struct
 from collections import defaultdict
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import av
 import torch
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
 from av.video.reformatter import Interpolation, VideoReformatter
@@ -35,16 +36,20 @@ def _damaged(path: Path, cause: str) -> ValueError:
 
 
 @contextmanager
-def open_stream(path: Path) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+def open_stream(
+    path: Path, hardware: str | None = None
+) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    """A file and its video stream, decoded by the processor or by the named hardware."""
     if not path.is_file():
         problem = "is a folder; name the files in it" if path.is_dir() else "no such file"
         raise FileNotFoundError(f"{path}: {problem}")
     if path.stat().st_size == 0:
         raise _damaged(path, "the file is empty")
+    accepted = {"format_whitelist": f"{_CONTAINERS},{_PICTURES}"}
     with path.open("rb") as file:
         try:
             container = av.open(
-                file, "r", options={"format_whitelist": f"{_CONTAINERS},{_PICTURES}"}
+                file, "r", options=accepted, hwaccel=HWAccel(hardware) if hardware else None
             )
         except (av.FFmpegError, OSError) as error:
             raise ValueError(
@@ -114,14 +119,16 @@ class Frame:
     _raw: av.VideoFrame
     _file: "VideoFile"
     _eye: Eye
-    _scalers: dict[Size, VideoReformatter]  # shared by a run of frames: they are slow to set up
+    _scalers: dict[object, VideoReformatter]  # shared by a run of frames: they are slow to set up
 
-    def picture(self, size: Size) -> Tensor:  # [3, H, W], uint8
-        """The frame upright, in RGB, at the given size."""
+    def picture(self, size: Size, rough: bool = False) -> Tensor:  # [3, H, W], uint8
+        """The frame upright, in RGB, at the given size; `rough` is quicker, but less exact."""
         a, eye = self._file.orientation[0], self._eye
         height, width = size[0] * eye.rows, size[1] * eye.columns
         sides = (width, height) if a else (height, width)
-        rgb = self._scalers[size].reformat(self._raw, *sides, "rgb24", interpolation=_SCALING)
+        rgb = self._scalers[size, rough].reformat(
+            self._raw, *sides, "rgb24", interpolation=Interpolation.AREA if rough else _SCALING
+        )
         pixels = torch.from_numpy(rgb.to_ndarray()).permute((2, 0, 1) if a else (2, 1, 0))
         pixels = pixels.flip(self._file.mirrored)
         return pixels.chunk(2, 1 if eye.rows > 1 else 2)[eye.index] if eye != _WHOLE else pixels
@@ -146,6 +153,7 @@ class VideoFile:
     orientation: tuple[int, int, int, int]  # the signs in the 2×2 display matrix
     tags: dict[str, bytes] = field(repr=False)  # the first frame's side data, by FFmpeg's names
     warnings: str = field(repr=False)  # what FFmpeg said about the header
+    hardware: str | None = field(default=None, kw_only=True)  # that decodes it, such as "cuda"
 
     def __str__(self) -> str:
         return str(self.path)
@@ -155,6 +163,14 @@ class VideoFile:
         """The axes to flip, once a frame's rows and columns are the right way round."""
         a, b, c, d = self.orientation
         return tuple(axis for axis, sign in [(-1, a or c), (-2, d or b)] if sign < 0)
+
+    def decoded_by(self, device: str) -> Self:
+        """The same file with a CUDA GPU's decoder, if `device` is one and can read it."""
+        if device == "cuda" and not self.still:
+            with suppress(ValueError, RuntimeError):
+                next((faster := replace(self, hardware=device))._decoded(Fraction(0)))
+                return faster
+        return self
 
     def _decoded(self, start: Fraction) -> Iterator[tuple[av.VideoFrame, Fraction]]:
         return _decode(self, start)
@@ -180,7 +196,7 @@ class VideoFile:
         rounding = self.tick / 2 if self.tick <= Fraction(1, 1000) else 0  # of stored timestamps
         due, scalers = (
             math.ceil(first / gap) * gap,
-            defaultdict[Size, VideoReformatter](VideoReformatter),
+            defaultdict[object, VideoReformatter](VideoReformatter),
         )
         for raw, begins, ends in frame_spans(self, first):
             if every_frame and first <= begins < stop:
@@ -193,7 +209,7 @@ class VideoFile:
 
     def glimpses(self, count: int, size: Size) -> Tensor:  # [count, 3, H, W]
         """Whole frames from across the video, chosen to be cheap rather than punctual."""
-        scalers = defaultdict[Size, VideoReformatter](VideoReformatter)
+        scalers = defaultdict[object, VideoReformatter](VideoReformatter)
         found = (
             next(self._decoded(self.duration * (k + 1) / (count + 1)))[0] for k in range(count)
         )
@@ -202,7 +218,7 @@ class VideoFile:
 # %% ../../../nbs/08a_video.ipynb #8834f850
 def _decode(file: VideoFile, start: Fraction) -> Iterator[tuple[av.VideoFrame, Fraction]]:
     """Frames and their times, from a keyframe at or before `start`."""
-    with open_stream(file.path) as (container, stream):
+    with open_stream(file.path, file.hardware) as (container, stream):
         stream.codec_context.thread_type = "AUTO"
         if seeking := start > 0 and not file.still:
             container.seek(file.origin + int(start / file.tick), stream=stream)

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Self
 
 import av
-import torch
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 from torch import Tensor
 
@@ -25,11 +24,18 @@ _BT709 = 1  # FFmpeg's number for the colour matrix, primaries and transfer curv
 class VideoWriter:
     """Writes RGB tensors to an MP4 file; use it in a `with` block."""
 
-    def __init__(self, path: Path | str, size: Size, fps: float, clock: Fraction = _CLOCK) -> None:
+    def __init__(
+        self,
+        path: Path | str,
+        size: Size,
+        fps: float,
+        clock: Fraction = _CLOCK,
+        preset: str = "veryfast",
+    ) -> None:
         if size[0] % 2 or size[1] % 2:
             raise ValueError(f"{path}: H.264 needs even sides, not {size[0]}x{size[1]}")
         self._file = av.open(f"file:{path}", "w", "mp4", options={"movflags": "faststart"})
-        rate, options = Fraction(fps).limit_denominator(1001), {"preset": "veryfast", "crf": "21"}
+        rate, options = Fraction(fps).limit_denominator(1001), {"preset": preset, "crf": "21"}
         self._stream = self._file.add_stream("libx264", rate, options, time_base=clock)
         codec = self._stream.codec_context
         codec.height, codec.width = size
@@ -40,7 +46,7 @@ class VideoWriter:
 
     def write(self, picture: Tensor, time: float) -> None:
         """Add a uint8 picture [3, H, W] that appears at `time` seconds."""
-        rgb = av.VideoFrame.from_ndarray(torch.stack(picture.unbind(), -1).numpy(), "rgb24")
+        rgb = av.VideoFrame.from_ndarray(picture.permute(1, 2, 0).contiguous().numpy(), "rgb24")
         frame = self._converter.reformat(
             rgb, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
         )
