@@ -1,6 +1,8 @@
 """Every notebook runs, and the package is what the notebooks export."""
 
+import ast
 import multiprocessing
+import re
 import shutil
 import subprocess
 import sys
@@ -8,10 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import nbdev.test
+import nbformat
 import pytest
 
 ROOT, BIN = Path(__file__).parent.parent, Path(sys.executable).parent
-NOTEBOOKS = sorted(ROOT.glob("nbs/*.ipynb"))
+NOTEBOOKS = sorted([*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/tutorials/*.ipynb")])
 
 
 def sources(root):
@@ -40,10 +43,23 @@ def processes():
     return context
 
 
+def with_solutions(path):
+    """The notebook, in which each exercise must fail unanswered and pass with its solution."""
+    notebook = nbformat.read(path, 4)
+    for exercise, folded in zip(notebook.cells, notebook.cells[1:], strict=False):
+        if folded.source.startswith("<details><summary>Solution"):
+            (solution,) = re.findall(r"```python\n(.*?)```", folded.source, re.DOTALL)
+            check = ast.unparse(ast.parse(exercise.source).body[-1])
+            assert check.startswith("check(")
+            exercise.source += f"\nassert not {check}\n{solution}\nassert {check}"
+    return notebook
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_the_notebook_runs_in_a_process_of_its_own(path, processes):
+def test_the_notebook_runs_with_its_solutions(path, processes, tmp_path):
+    nbformat.write(with_solutions(path), copy := tmp_path / path.name)
     with ProcessPoolExecutor(1, processes) as process:
-        passed, _ = process.submit(nbdev.test.test_nb, path, do_print=True, showerr=True).result()
+        passed, _ = process.submit(nbdev.test.test_nb, copy, do_print=True, showerr=True).result()
     assert passed
 
 
