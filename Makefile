@@ -21,12 +21,13 @@ check: $(READY)  ## Style, types and import layers
 
 export: $(READY)  ## After editing a notebook: format it, tidy it and write the package
 	$(BIN)/ruff format
+	$(BIN)/python scripts/strip_widgets.py
 	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
 
 benchmark: $(READY)  ## make benchmark VIDEO=some-mono-ERP-footage.mp4
 	$(BIN)/pip install --quiet --editable ".[benchmarks]"
-	for part in speed inputs memory geometry quality reframe; do \
+	for part in speed inputs memory geometry quality reframe widgets; do \
 		$(BIN)/python benchmarks/$$part.py "$(VIDEO)" || exit 1; done
 	$(BIN)/python benchmarks/training.py
 

@@ -18,10 +18,12 @@ if TYPE_CHECKING:
     from .inference import Predictor, predict
     from .results import load_result
     from .training.run import train
+    from .viz.widgets.explore import explore
 
 _HOMES = {
     "Predictor": "inference",
     "evaluate": "evaluation",
+    "explore": "viz.widgets.explore",
     "load_model": "checkpoints",
     "load_result": "results",
     "predict": "inference",

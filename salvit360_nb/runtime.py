@@ -20,19 +20,16 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from .int8 import GROUP, Int8Conv, Int8Linear
 from .models import SaliencyModel
+from .parallel import using_cores
 
 # %% ../nbs/10b_runtime.ipynb #0c41e334
 def _cost(work: Callable[[], object]) -> float:
     """Processor seconds for one call on one thread, at best."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
+    with using_cores(1):
         timer, calls = timeit.Timer(work, timer=time.thread_time), 1
         while timer.timeit(calls) == 0:  # some systems count in steps of many milliseconds
             calls *= 8
         return min(timer.repeat(3, calls)) / calls
-    finally:
-        torch.set_num_threads(threads)
 
 
 @cache

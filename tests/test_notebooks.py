@@ -35,6 +35,21 @@ def test_the_package_matches_the_notebooks(tmp_path):
     assert not stale, "run `make export`, and delete any module that has no notebook"
 
 
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_what_the_notebook_stores_is_fit_to_read(path):
+    cells, text = nbformat.read(path, 4).cells, path.read_text()
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    printed = "\n".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
+    assert outputs and path.stat().st_size < 1_000_000
+    assert "application/vnd.jupyter.widget" not in text, "run `make export`"
+    assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
+    assert not re.search(r"Warning|(?<![\w.>])/(tmp|home|root|work|Users|var)/", printed)
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    links = re.findall(r"\]\(([^):#]+\.(?:ipynb|md))", prose)
+    assert [link for link in links if not (path.parent / link).exists()] == []
+    assert path.parent.name == "tutorials" or "<details><summary>Solution" in prose
+
+
 @pytest.fixture(scope="module")
 def processes():
     """Starts fresh processes that have imported the slow libraries already, but not our package."""

@@ -23,12 +23,19 @@ class Attention(nn.Module):
         self.num_heads = num_heads
         self.qkv, self.proj = nn.Linear(dim, 3 * dim, bias=False), nn.Linear(dim, dim)
 
-    def forward(self, x: Tensor, frames: Tensor | None = None) -> Tensor:  # frames: [L]
+    def _heads(self, x: Tensor, frames: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         qkv = self.qkv(x.flatten(0, -3)).unflatten(-1, (3, self.num_heads, -1))
         q, k, v = qkv.permute(2, 0, 3, 1, 4)  # each [batch, heads, L, d]
-        if frames is not None:
-            q, k = rotary(q, frames), rotary(k, frames)
-        return self.proj(scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(x.shape))
+        return (q, k, v) if frames is None else (rotary(q, frames), rotary(k, frames), v)
+
+    def forward(self, x: Tensor, frames: Tensor | None = None) -> Tensor:  # frames: [L]
+        heard = scaled_dot_product_attention(*self._heads(x, frames))
+        return self.proj(heard.transpose(1, 2).reshape(x.shape))
+
+    def weights(self, x: Tensor, frames: Tensor | None = None) -> Tensor:  # [batch, heads, L, L]
+        """The softmax that `forward` uses but never stores."""
+        q, k, _ = self._heads(x, frames)
+        return (q @ k.mT / q.shape[-1] ** 0.5).softmax(-1)
 
 # %% ../../nbs/03_vsta.ipynb #af3ff90e
 Scheme = Literal["vsta", "spatial", "joint"]
