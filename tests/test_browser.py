@@ -37,7 +37,7 @@ def lab(server, request):
         ("attention", "block", 0),
         ("vac", "colours", 0),
         ("patch", "patch row", 0),
-        ("paver", "σ", 3),
+        ("paver", "σ", 6),
         ("metrics", "move east", 1),
     ],
 )

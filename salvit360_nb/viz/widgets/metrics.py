@@ -72,7 +72,7 @@ def metrics_widget(protocol: str = "sphere") -> Board:
         east=slider("move east (°)", 8, -60, 60),
         north=slider("move north (°)", 0, -60, 60),
         blur=slider("blur σ (°)", _SIGMA_DEG, 1, 40),
-        floor=slider("uniform floor (%)", 1, 0, 99),
-        latitude=slider("second group (°)", 60, 0, 85, 5),
+        floor=slider("floor (%)", 1, 0, 99),
+        latitude=slider("group at (°)", 60, 0, 85, 5),
         rules=choice("protocol", sorted(PROTOCOLS, key=lambda name: name != protocol)),
     )

@@ -188,7 +188,7 @@ class Chart:
         return isinstance(self.x[0], str)
 
     def widget(self) -> go.FigureWidget:
-        bar = go.Bar(texttemplate="%{y:.3~r}", textposition="auto")
+        bar = go.Bar(texttemplate="%{y:.4~r}", textposition="auto")
         layout = go.Layout(template="none", width=440, height=235, font_size=11)
         layout.update(margin={"l": 45, "r": 10, "t": 45, "b": 40}, title_font_size=13)
         layout.update(legend={"orientation": "h", "y": 1, "yanchor": "bottom"})

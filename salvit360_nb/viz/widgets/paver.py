@@ -19,12 +19,12 @@ from ...checkpoints import load_model
 from ...data.synthetic import Scene
 from ...geometry.projections import ERP
 from ...geometry.resampling import Resampler, convert
-from ...geometry.sphere import Size, pixel_centres
+from ...geometry.sphere import Size, pixel_centres, uv_to_lonlat
 from ...paver.encoder import patch_directions
 from ...paver.model import Paver
 from .board import Board, Panel, slider
-from .geometry import SIZE, panorama
-from .panels import Axis, Picture, heat
+from .geometry import SIZE, circles, panorama
+from .panels import Picture, heat
 
 # %% ../../../nbs/12h_paver_widgets.ipynb #78bab252
 class _Patches:
@@ -48,13 +48,15 @@ class _Patches:
     def draw(self, row: int, column: int) -> list[Panel]:
         latitude = 90 - (row + 0.5) * 180 / self.grid[0]
         whole, seen = Picture(f"A patch at latitude {latitude:.0f}°", self.erp, height=256), []
-        half = Axis(-round(90 / self.grid[0], 1), round(90 / self.grid[0], 1))
+        centre = uv_to_lonlat(pixel_centres(self.grid))[row, column]
+        ring = ERP.to_uv(circles(centre, 60 / self.grid[0], dots=600))
+        ringed = whole.dotted(ring, "yellow", 0.7).pixels
         for name, colour, xyz in [("Plain", "white", self.plain), ("Tangent", "red", self.tangent)]:
             points = xyz.split(self.side)[row].split(self.side, 1)[column]
             whole = whole.dotted(ERP.to_uv(points), colour, 0.5)
-            patch = Resampler(ERP, SIZE, points, math.pi / len(xyz))(self.erp)
+            patch = Resampler(ERP, SIZE, points, math.pi / len(xyz))(ringed)
             pixels = patch.repeat_interleave(8, 1).repeat_interleave(8, 2)
-            seen.append(Picture(f"{name} ({colour})", pixels, None, half, height=128))
+            seen.append(Picture(f"{name} ({colour})", pixels, None, None, height=160))
         return [whole, *seen]
 
 
@@ -88,14 +90,15 @@ def paver_widget(
 
     names = ["Local (α) alone", "Temporal (β) alone", "Spatial (γ) alone"]
     alone = [
-        replace(heat(name, saliency(*weights, config.sigma_deg), (0, 8)), height=100)
+        replace(heat(name, saliency(*weights, config.sigma_deg), (0, 6)), height=100)
         for name, weights in zip(names, torch.eye(3).tolist(), strict=True)
     ]
 
     def draw(row: int, column: int, **settings: float) -> list[Panel]:
         mixed = convert(saliency(**settings), SIZE)
         title = f"The map: its peak is {mixed.max():.1f} times chance"
-        return [*patches.draw(row, column), heat(title, mixed, (0, 8), patches.erp), *alone]
+        whole = replace(heat(title, mixed, (0, 6), patches.erp), height=256)
+        return [*patches.draw(row, column), *alone, whole]
 
     board = Board(
         draw,

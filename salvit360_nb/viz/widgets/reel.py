@@ -45,6 +45,11 @@ class Reel:
             self._missed = not self._news.wait_for(self._settled, patience)
             return self._ready.get(index)
 
+    def nearest(self, index: int) -> tuple[int, Tensor] | None:
+        """The ready picture that is closest to a map's, with its own index, if one is near."""
+        near = [item for item in self._ready.items() if abs(item[0] - index) <= _NEAR]
+        return min(near, key=lambda item: abs(item[0] - index), default=None)
+
     def _settled(self) -> bool:
         return self._wanted in self._ready or self.error is not None
 

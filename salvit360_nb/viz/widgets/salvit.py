@@ -112,15 +112,14 @@ def attention_widget(
         title = f"Across the sphere (%), from view {view}"
         sphere = heat(title, w.sum(0)[territories(views)], (0, top), large[frame])
         strip = [
-            heat(
-                f"Heard from frame {name} (%)", row[territories(views, MAP_SIZE)], (0, most), under
-            )
+            heat(f"From frame {name} (%)", row[territories(views, MAP_SIZE)], (0, most), under)
             for name, row, under in zip(names, w, small, strict=True)
         ]
         return [
             sphere.dotted(edges[view], "cyan"),
             Chart("Through time (%)", names, {"weight": in_time.tolist()}, (0, 100), "frame"),
-            *(replace(each, height=110) for each in strip),
+            *(replace(each, height=80, scale=None) for each in strip[:-1]),
+            replace(strip[-1], height=80),
             cost,
         ]
 
@@ -174,6 +173,6 @@ def vac_widget(
         draw,
         second=choice("second set", list(sets)[1:]),
         head=choice("head", list(heads)),
-        masked=switch("weigh by the mask", False),
+        masked=switch("weigh by the mask"),
         top=slider("colours up to", 8, 1, 20),
     )
