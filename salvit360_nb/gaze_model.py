@@ -124,7 +124,7 @@ class Recall(NamedTuple):
     scores: Tensor  # [N, 2]: m and s
     weights: Tensor  # [frames of this shot, N], summing to 1 over the frames
 
-
+# %% ../nbs/07b_gaze_model.ipynb #c775a84a
 class GazeModel(SaliencyModel):
     """A gaze-trained head on PAVER's encoder. A new one has an untrained head."""
 

@@ -55,6 +55,21 @@ def pixel_angles(projection: Projection, size: Size, uv: Tensor) -> Tensor:  # [
     return 2 * angle_between(projection.to_xyz(uv - nudge), projection.to_xyz(uv + nudge))
 
 # %% ../../nbs/01c_resampling.ipynb #60fbc1b2
+def _halved(size: Size, tiles: Size, halvings: tuple[int, int]) -> Size:
+    sides = zip(size, tiles, halvings, strict=True)
+    height, width = (count * max((side // count) >> n, 1) for side, count, n in sides)
+    return height, width
+
+
+def _atlas(pictures: Tensor, levels: list[Size], tiles: Size) -> Tensor:
+    """Copies of pictures [B, C, H, W] at these sizes, the tallest first, side by side."""
+    made = [pictures]
+    for height, width in levels:  # each from the latest copy that is large enough
+        larger = next(p for p in made[::-1] if p.shape[2] >= height and p.shape[3] >= width)
+        made.append(shrink(larger, (height, width), tiles))
+    return torch.cat([pad(pad_erp(p), (0, 0, 0, levels[0][0] - p.shape[2])) for p in made[1:]], -1)
+
+# %% ../../nbs/01c_resampling.ipynb #1e2fdb09
 _STRIPS = 8
 
 
@@ -77,7 +92,7 @@ class Resampler:
         ratio = step.reshape(-1, 1) / pixel_angles(projection, self.size, uv)
         across, down = (1.2 * ratio).log2().floor().clamp(0, max_level).long().unbind(-1)
         codes, copy = (down * 16 + across).unique(return_inverse=True)  # which copy each one reads
-        self.levels = [self._level_size(divmod(code, 16)) for code in codes.tolist()]
+        self.levels = [_halved(self.size, projection.tiles, divmod(c, 16)) for c in codes.tolist()]
 
         sizes = uv.new_tensor(self.levels).flip(-1)  # width and height of each copy
         if projection != ERP:
@@ -89,26 +104,14 @@ class Resampler:
         grid = pad(places / atlas * 2 - 1, (0, 0, 0, -len(places) % _STRIPS))
         self.grid = grid.view(_STRIPS, 1, -1, 2).to(device)
 
-    def _level_size(self, halvings: tuple[int, int]) -> Size:
-        sides = zip(self.size, self.projection.tiles, halvings, strict=True)
-        height, width = (tiles * max((side // tiles) >> n, 1) for side, tiles, n in sides)
-        return height, width
-
-    def _atlas(self, pictures: Tensor) -> Tensor:
-        made = [shrink(pictures, self.size, self.projection.tiles)]
-        for height, width in self.levels:  # each from the latest copy that is large enough
-            larger = next(p for p in made[::-1] if p.shape[2] >= height and p.shape[3] >= width)
-            made.append(shrink(larger, (height, width), self.projection.tiles))
-        tallest = self.levels[0][0]
-        return torch.cat([pad(pad_erp(p), (0, 0, 0, tallest - p.shape[2])) for p in made[1:]], -1)
-
     def __call__(self, pictures: Tensor) -> Tensor:
         """Turn pictures [..., H, W] into floating-point samples [..., *shape]."""
         dtype = torch.promote_types(pictures.dtype, torch.float32)
         stay_bytes = pictures.dtype == torch.uint8 and pictures.is_cpu
         channels = 3 if pictures.shape[-3:-2] == (3,) else 1
         batch = pictures.reshape(-1, channels, *pictures.shape[-2:])
-        atlases = self._atlas(batch if stay_bytes else batch.to(dtype)).to(dtype)
+        batch = shrink(batch if stay_bytes else batch.to(dtype), self.size, self.projection.tiles)
+        atlases = _atlas(batch, self.levels, self.projection.tiles).to(dtype)
         read = partial(grid_sample, padding_mode="border", align_corners=False)
         if len(atlases) == 1:
             samples = read(atlases.expand(_STRIPS, -1, -1, -1), self.grid.to(dtype)).transpose(0, 1)

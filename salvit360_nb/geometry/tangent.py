@@ -68,7 +68,7 @@ class ViewSet:
         ab = torch.stack([x, -y], -1) / (depth[..., None] * self.half_width)
         return torch.where(depth[..., None] > 0, ab, math.inf)
 
-
+# %% ../../nbs/01d_tangent_views.ipynb #ce7a9c2e
 TEN_VIEWS = ViewSet(((60, 3), (0, 4), (-60, 3)), fov_deg=120)  # SalViT360's other set
 
 # %% ../../nbs/01d_tangent_views.ipynb #3cc20bf2
