@@ -70,24 +70,27 @@ def auc_judd(
     count_from: int | None = None,
 ) -> Tensor:  # [...]
     """Area under the ROC curve with a threshold at each fixation; NaN if there are none."""
-    values, order = (-prediction).flatten(-2).sort()
-    last_equal = torch.searchsorted(values, values, right=True) - 1
-    counts = fixations.flatten(-2).gather(-1, order).double()
-    others = _shares(prediction, weights).flatten().double()[order] * (counts == 0)
-    hits, alarms = counts.cumsum(-1), others.cumsum(-1) / others.sum(-1, keepdim=True)
+    values, counts = -prediction.flatten(-2), fixations.flatten(-2).double()  # the highest first
+    fixated = counts > 0
+    most = max(int(fixated.sum(-1).max()), 1)  # a map with fewer gets infinite levels, to fill up
+    levels, order = values.where(fixated, torch.inf).topk(most, largest=False)
+    first = torch.searchsorted(levels, values)  # the first threshold that each pixel passes
+
+    def passing(mass: Tensor) -> Tensor:
+        sums = mass.new_zeros(*levels.shape[:-1], most + 1).scatter_add(-1, first, mass)
+        return sums.cumsum(-1)[..., :-1]
+
     if count_from is None:
-        hits, alarms = hits.gather(-1, last_equal), alarms.gather(-1, last_equal)
+        others = _shares(prediction, weights).flatten().double() * ~fixated
+        hits, alarms = passing(counts), passing(others) / others.sum(-1, keepdim=True)
     else:
-        hits = hits - 1 + count_from
-        alarms = (last_equal + 1 - hits) / (counts == 0).sum(-1, keepdim=True)
-    latest = (torch.arange(1, order.shape[-1] + 1, device=order.device) * (counts > 0)).cummax(-1)[
-        0
-    ]
-    x, y = (  # between fixations, stay at the latest one's point
-        pad(pad(pad(side, (1, 0)).gather(-1, latest), (1, 0)), (0, 1), value=1)
+        hits = counts.gather(-1, order).cumsum(-1) - 1 + count_from
+        alarms = (passing(torch.ones_like(counts)) - hits) / (~fixated).sum(-1, keepdim=True)
+    x, y = (
+        pad(pad(side.where(levels.isfinite(), 1), (1, 0)), (0, 1), value=1)
         for side in (alarms, hits / counts.sum(-1, keepdim=True))
     )
-    area = torch.where(values[..., 0] == values[..., -1], 0.5, torch.trapezoid(y, x))
+    area = torch.where(values.amin(-1) == values.amax(-1), 0.5, torch.trapezoid(y, x))
     return torch.where(counts.sum(-1) > 0, area, torch.nan).float()
 
 # %% ../nbs/05a_metrics.ipynb #b068b2c0

@@ -20,6 +20,7 @@ from salvit360_nb.geometry.sphere import (
     MAP_SIZE,
     Size,
     angle_between,
+    erp_directions,
     lonlat_to_xyz,
     pixel_centres,
     to_density,
@@ -51,8 +52,13 @@ def grid_distances(grid: Size, size: Size, spherical: bool = True) -> Tensor:  #
 def _spots(
     grid: Size, size: Size, sigma_deg: float, spherical: bool, device: torch.device
 ) -> Tensor:
-    psi, a = grid_distances(grid, size, spherical), math.radians(sigma_deg) ** -2
-    exponent = a * (psi.cos() - 1) if spherical else -a * psi**2 / 2
+    a = math.radians(sigma_deg) ** -2
+    if spherical:  # cos ψ is a dot product
+        exponent = a * (
+            erp_directions(grid).flatten(0, 1) @ erp_directions(size).flatten(0, 1).T - 1
+        )
+    else:
+        exponent = -a * grid_distances(grid, size, spherical) ** 2 / 2
     area = uv_to_lonlat(pixel_centres(grid))[..., 1].cos().view(-1, 1) if spherical else 1
     return (exponent.clamp(min=-50).exp() * area).to(device)  # tinier numbers are slow to multiply
 

@@ -88,7 +88,7 @@ def _pair(title: str, painted: Tensor, camera: ViewSet, looks: Tensor) -> list[P
         view.dotted(in_view[in_view.abs().amax(-1) < 1] / 2 + 0.5, "cyan", 3),
     ]
 
-
+# %% ../../../nbs/12k_explore.ipynb #b558a14f
 class _Viewer:
     """What `explore` draws from."""
 
@@ -97,14 +97,14 @@ class _Viewer:
         self.timeline = _timeline(results[0]) if len(results[0].maps) > 1 else None
         self.patience: float | None = None  # the first picture is worth waiting for
 
-    def _picture(self, index: int) -> tuple[Tensor, str]:
-        if self.reel is None:
-            note = " (video moved or changed: pass video=)"
-        elif (picture := self.reel.get(index, self.patience)) is not None:
-            return picture, ""
-        else:
-            note = f" ({self.reel.error})" if self.reel.error else " (decoding…)"
-        return torch.full((3, *_SIZE), 60, dtype=torch.uint8), note
+    def _moment(self, index: int) -> tuple[int, Tensor, str]:
+        """The map to show for now, its picture, and a note for the title."""
+        found, note = None, " (video moved or changed: pass video=)"
+        if self.reel:
+            if (picture := self.reel.get(index, self.patience)) is not None:
+                return index, picture, ""
+            found, note = self.reel.nearest(index), f" ({self.reel.error or 'decoding…'})"
+        return *(found or (index, torch.full((3, *_SIZE), 60, dtype=torch.uint8))), note
 
     def _looks(self, time: float) -> Tensor:
         if self.gaze is None:
@@ -115,8 +115,8 @@ class _Viewer:
     def draw(
         self, index: int, lon: int, lat: int, fov: int, heated: bool, dots: bool = False
     ) -> list[Panel]:
-        time, (picture, note) = self.results[0].times[index], self._picture(index)
-        camera = ViewSet(((lat, 1),), fov, shift=lon / 360)
+        shown, picture, note = self._moment(index)
+        time, camera = self.results[0].times[shown], ViewSet(((lat, 1),), fov, shift=lon / 360)
         looks, panels = self._looks(time)[: None if dots else 0], []
         for result in self.results:
             saliency = _map_at(result, time)
@@ -155,7 +155,7 @@ def explore(
         "lat": slider("latitude (°)", lat, -90, 90),
         "fov": slider("field of view (°)", 90, 30, 130),
     }
-    board, viewer.patience = Board(viewer.draw, **controls), 0.04
+    board, viewer.patience = Board(viewer.draw, **controls), 0.02
     if reel:
         reel.on_late = board.redraw
     if last:

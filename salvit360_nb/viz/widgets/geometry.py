@@ -8,7 +8,7 @@ __all__ = ['SIZE', 'circles', 'panorama', 'wrap_deg', 'globe_widget', 'outlines'
 
 # %% ../../../nbs/12f_geometry_widgets.ipynb #3491b4da
 import math
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import torch
 from torch import Tensor

@@ -70,19 +70,18 @@ class Reel:
                 if not 0 <= lacking[0] - position <= _NEAR:
                     position = lacking[0]
                     frames = video.frames(self.fps, max(self.times[position] - 1e-4, 0))
-                frame, position = next(frames), position + 1
-                if position > lacking[0]:
-                    picture = convert(
-                        frame.picture(stored, rough=True), self.size, video.projection
-                    )
-                    self._deliver({lacking[0]: picture.byte()})
+                picture = next(frames).picture(stored, rough=True)
+                self._deliver({position: convert(picture, self.size, video.projection).byte()})
+                position += 1
             except Exception as error:  # raised here, it would reach nobody
                 self.error = error
                 self._deliver({})
 
     def _deliver(self, pictures: dict[int, Tensor]) -> None:
         with self._news:
-            self._ready = dict(list((self._ready | pictures).items())[-_KEPT:])
+            ready = self._ready | pictures
+            kept = sorted(ready, key=lambda index: abs(index - self._wanted))[:_KEPT]
+            self._ready = {index: ready[index] for index in kept}
             late = self._missed and self._settled()
             self._news.notify_all()
         if late:
