@@ -28,7 +28,8 @@ SLIDERS = {
     "metrics_widget('salvit360')": ["move east"],
 }
 _PRESS = """(handle, key) => new Promise((resolve) => {
-  const began = performance.now(), { prototype } = CanvasRenderingContext2D, draw = prototype.drawImage;
+  const began = performance.now();
+  const { prototype } = CanvasRenderingContext2D, draw = prototype.drawImage;
   prototype.drawImage = function (...what) {
     (prototype.drawImage = draw).apply(this, what);
     requestAnimationFrame(() => resolve(performance.now() - began));

@@ -1,4 +1,4 @@
-"""Each widget in a real JupyterLab. Set SALVIT360_SCREENSHOTS to a folder to keep a picture of each."""
+"""Each widget in a real JupyterLab. SALVIT360_SCREENSHOTS names a folder for their pictures."""
 
 import os
 import shutil
