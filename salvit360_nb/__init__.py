@@ -8,7 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Predictor", "evaluate", "load_model", "load_result", "predict", "quality", "reframe", "train"]
+__all__ = [
+    "Predictor",
+    "evaluate",
+    "explore",
+    "load_model",
+    "load_result",
+    "predict",
+    "quality",
+    "reframe",
+    "train",
+]
 
 if TYPE_CHECKING:
     from .apps.quality import quality

@@ -38,7 +38,7 @@ function render({ model, el }) {
     const bitmap = await createImageBitmap(new Blob([model.get("jpeg")]));
     if (turn > shown) {
       shown = turn;
-      Object.assign(canvas, { width: bitmap.width, height: bitmap.height, ariaLabel: labels.title });
+      [canvas.width, canvas.height, canvas.ariaLabel] = [bitmap.width, bitmap.height, labels.title];
       canvas.style.height = `${model.get("height")}px`;
       canvas.getContext("2d").drawImage(bitmap, 0, 0);
       for (const [name, texts] of Object.entries(labels))

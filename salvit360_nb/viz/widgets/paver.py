@@ -56,7 +56,7 @@ class _Patches:
             whole = whole.dotted(ERP.to_uv(points), colour, 0.5)
             patch = Resampler(ERP, SIZE, points, math.pi / len(xyz))(ringed)
             pixels = patch.repeat_interleave(8, 1).repeat_interleave(8, 2)
-            seen.append(Picture(f"{name} ({colour})", pixels, None, None, height=160))
+            seen.append(Picture(f"{name} ({colour})", pixels, None, None, height=130))
         return [whole, *seen]
 
 

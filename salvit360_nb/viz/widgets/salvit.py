@@ -149,7 +149,8 @@ def vac_widget(
             "trained": model.head,
             "untrained": SalViTHead(model.config, model.encoder.channels),
         }
-    maps, under, mask = {}, convert(picture, MAP_SIZE), overlap_mask(own, MAP_SIZE)
+    under, mask = convert(picture, MAP_SIZE), overlap_mask(own, MAP_SIZE)
+    maps: dict[tuple[str, str], Tensor] = {}
     for name, views in sets.items():
         grids = model.encoder(picture[None], views)
         clip = view_tokens(grids).expand(model.config.window, -1, -1)[None]
