@@ -138,10 +138,8 @@ def evaluate(
     settings = Settings(rate, size=chosen.size, prior=prior, overlay=False)
     seen = predictor.model.trained_on
 
-    videos, left_out = (
-        {},
-        {r.name: "it has no ground truth" for r in data.held_out() if r not in recordings},
-    )
+    videos = {}
+    left_out = {r.name: "it has no ground truth" for r in data.held_out() if r not in recordings}
     for recording in tqdm(recordings, "scoring", unit="video", disable=not progress):
         if seen and recording.sha256 in seen:
             left_out[recording.name] = "the model was trained on it"

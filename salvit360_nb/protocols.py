@@ -67,7 +67,7 @@ def _paver(p: Tensor, g: Tensor, _: Tensor) -> Scores:
         "auc_borji": auc_borji(torch.where(standardise(p, _FLAT) > 2, 1, p), fixated, _FLAT),
     }
 
-
+# %% ../nbs/10f_protocols.ipynb #43502bcf
 class Protocol(NamedTuple):
     """A resolution, and how to score maps [..., H, W] of it: prediction, truth, fixation counts."""
 

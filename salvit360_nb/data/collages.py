@@ -38,6 +38,16 @@ def scatter(count: int, rng: np.random.Generator) -> Tensor:  # [count, 2]
 _SIZE = (320, 640)
 
 
+def _load(photographs: Sequence[Photograph], side: int) -> tuple[Tensor, Tensor, list[float]]:
+    pictures, aspects = [], []
+    for photograph in photographs:
+        with Image.open(photograph.path) as image:
+            pictures.append(np.asarray(image.convert("RGB").resize((side, side))))
+            aspects.append(image.width / image.height)
+    appeal = torch.stack([photograph.appeal for photograph in photographs])[:, None]
+    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).float(), appeal, aspects
+
+# %% ../../nbs/08m_collages.ipynb #0d597a28
 class Collage:
     """A random panorama made of photographs."""
 
@@ -53,9 +63,8 @@ class Collage:
         )
         self.pan = float(rng.choice([-0.3, 0, 0, 0, 0.3]))
         chosen = [photographs[i] for i in rng.integers(len(photographs), size=count)]
-        self.pictures, self.appeal, aspects = _load(
-            chosen, round(600 / self.cells**0.5)
-        )  # about as drawn
+        side = round(600 / self.cells**0.5)  # about as large as they are drawn
+        self.pictures, self.appeal, aspects = _load(chosen, side)
 
         owner, local = self._locate(MAP_SIZE, 0.0)
         self.scale, self.offset = torch.ones(count, 2), torch.zeros(count, 2)
@@ -81,12 +90,9 @@ class Collage:
         owner, local = self._locate(size, time)
         edge = 1 - 1 / tiles.shape[-1]
         a, b = ((local - self.offset[owner]) * self.scale[owner]).clamp(-edge, edge).unbind(-1)
-        grid = torch.stack(
-            [a, (2 * owner + 1 + b) / len(tiles) - 1], -1
-        )  # tiles are stacked downward
-        return grid_sample(
-            tiles.transpose(0, 1).flatten(1, 2)[None], grid[None], align_corners=False
-        )[0]
+        column = tiles.transpose(0, 1).flatten(1, 2)  # one tall picture, a tile below the last
+        grid = torch.stack([a, (2 * owner + 1 + b) / len(tiles) - 1], -1)
+        return grid_sample(column[None], grid[None], align_corners=False)[0]
 
     def frame(self, time: float = 0.0, size: Size = _SIZE) -> Tensor:  # [3, H, W], uint8
         """The ERP picture at a time in seconds."""
@@ -96,16 +102,6 @@ class Collage:
         """The map at time 0, for a still or for the end of a clip."""
         gain = 1 + moving * self.drift.any(-1)
         return to_density(self._paint(self.appeal * gain[:, None, None, None], MAP_SIZE, 0.0)[0])
-
-
-def _load(photographs: Sequence[Photograph], side: int) -> tuple[Tensor, Tensor, list[float]]:
-    pictures, aspects = [], []
-    for photograph in photographs:
-        with Image.open(photograph.path) as image:
-            pictures.append(np.asarray(image.convert("RGB").resize((side, side))))
-            aspects.append(image.width / image.height)
-    appeal = torch.stack([photograph.appeal for photograph in photographs])[:, None]
-    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2).float(), appeal, aspects
 
 # %% ../../nbs/08m_collages.ipynb #15263c65
 def _record(collage: Collage, stem: Path, split: str, frames: int, fps: float) -> Recording:

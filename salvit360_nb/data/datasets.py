@@ -52,7 +52,7 @@ def _split(path: Path, folder: Path) -> str | None:
 def _study_gaze(path: Path, video: VideoFile) -> Gaze:
     return read_gaze_csv(path, float("inf" if video.still else video.duration))
 
-
+# %% ../../nbs/08i_datasets.ipynb #087c3b36
 def read_study(folder: Path) -> list[Recording]:
     """Videos, with gaze where a CSV file has the same name, and pictures that have such a file."""
     tables, videos = find_files(folder, ".csv"), find_files(folder, *VIDEOS)

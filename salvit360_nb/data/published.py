@@ -49,7 +49,7 @@ def _with_videos(folder: Path, names: Iterable[str]) -> list[tuple[str, Path]]:
         warnings.warn(f"{folder}: no video for {', '.join(missing)}; left out", stacklevel=2)
     return [(name, videos[name]) for name in names if name in videos]
 
-
+# %% ../../nbs/08h_published.ipynb #8285f678
 def _numbers(
     path: Path, columns: Iterable[int] | None = None, skip: int = 0
 ) -> NDArray[np.float64]:
@@ -70,7 +70,7 @@ def _by_viewer(
     """The columns of one file for each viewer, with the viewer's number first."""
     return np.concatenate([np.insert(read(file), 0, i, axis=1) for i, file in enumerate(files)]).T
 
-# %% ../../nbs/08h_published.ipynb #8285f678
+# %% ../../nbs/08h_published.ipynb #4fb23374
 _VR_TEST_RANGES = [
     (23, 34),
     (58, 60),
@@ -85,7 +85,7 @@ VR_EYETRACKING_TEST = frozenset(
     n for first, last in _VR_TEST_RANGES for n in range(first, last + 1)
 )
 
-
+# %% ../../nbs/08h_published.ipynb #00684db9
 def _vr_eyetracking_gaze(files: list[Path], video: VideoFile) -> Gaze:
     viewer, frame, x, y = _by_viewer(files, partial(_numbers, columns=(1, 6, 7)))
     time = (frame - 1) * float(video.duration / video.count)

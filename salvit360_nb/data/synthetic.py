@@ -49,21 +49,8 @@ def _rgb(*colour: float) -> Tensor:
 def _paint(picture: Tensor, colour: Tensor, mask: Tensor) -> Tensor:
     return picture.lerp(colour, mask.clamp(0, 1))
 
-# %% ../../nbs/08d_synthetic.ipynb #9c3347ec
+# %% ../../nbs/08d_synthetic.ipynb #138f33ff
 _EYE_HEIGHT = 1.7  # metres
-
-
-def _sky(xyz: Tensor, rng: torch.Generator) -> Tensor:
-    up = xyz[..., 1].clamp(min=0)
-    sky = _paint(_rgb(205, 224, 238), _rgb(58, 120, 205), up**0.55)
-    cover = _clouds(xyz[..., ::2] / (up[..., None] + 0.2) * 1.6, rng, octaves=5)
-    sky = _paint(sky, _rgb(250, 250, 252), (cover - 0.35) * 0.8 * (up * 5).clamp(max=1))
-    circle = normalize(xyz[len(xyz) // 2, None, :, ::2], dim=-1)
-    for height, colour in [(0.11, (150, 170, 198)), (0.06, (108, 138, 158)), (0.02, (72, 108, 92))]:
-        ridge = height * (1 + 0.45 * _clouds(circle * 2.5, rng, octaves=5)).clamp(min=0.2)
-        misty = _paint(_rgb(*colour), _rgb(190, 208, 215), 0.35 * (1 - up / ridge))
-        sky = _paint(sky, misty, (ridge - up) * 600)
-    return sky
 
 
 def _ground(xyz: Tensor, rng: torch.Generator) -> Tensor:
@@ -78,6 +65,19 @@ def _ground(xyz: Tensor, rng: torch.Generator) -> Tensor:
     on_path = (0.8 + 0.1 * patches - (metres[..., 1] - 1.5 - bend).abs()) * 6
     land = _paint(meadow, _rgb(178, 164, 138) * gravel, on_path)
     return _paint(land, _rgb(128, 158, 128), 1 - (-distance / 45).exp())
+
+# %% ../../nbs/08d_synthetic.ipynb #fc5d3cce
+def _sky(xyz: Tensor, rng: torch.Generator) -> Tensor:
+    up = xyz[..., 1].clamp(min=0)
+    sky = _paint(_rgb(205, 224, 238), _rgb(58, 120, 205), up**0.55)
+    cover = _clouds(xyz[..., ::2] / (up[..., None] + 0.2) * 1.6, rng, octaves=5)
+    sky = _paint(sky, _rgb(250, 250, 252), (cover - 0.35) * 0.8 * (up * 5).clamp(max=1))
+    circle = normalize(xyz[len(xyz) // 2, None, :, ::2], dim=-1)
+    for height, colour in [(0.11, (150, 170, 198)), (0.06, (108, 138, 158)), (0.02, (72, 108, 92))]:
+        ridge = height * (1 + 0.45 * _clouds(circle * 2.5, rng, octaves=5)).clamp(min=0.2)
+        misty = _paint(_rgb(*colour), _rgb(190, 208, 215), 0.35 * (1 - up / ridge))
+        sky = _paint(sky, misty, (ridge - up) * 600)
+    return sky
 
 
 @built_once

@@ -58,7 +58,7 @@ class _Trainee(nn.Module):
         with self.autocast():
             return self.task.forward(parts)
 
-
+# %% ../../nbs/09f_learners.ipynb #5a7dbd93
 class _Loaders(DataLoaders):  # type: ignore[misc]
     n_inp = 1  # the rest of a sample is its target
     device: torch.device | None = None  # fastai would otherwise move the head to its own default

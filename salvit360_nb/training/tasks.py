@@ -63,7 +63,7 @@ class Task(NamedTuple):
     maps: Callable[[Tensor], Tensor]  # the last frame's maps, from what `forward` returns
     reports: dict[str, Callable[[Tensor], Tensor]]
 
-
+# %% ../../nbs/09d_tasks.ipynb #a37f2017
 def _fill(features: Tensor, window: int) -> Tensor:
     return torch.cat([features[:1]] * (window - len(features)) + [features])
 
@@ -122,14 +122,13 @@ def _gaze_task(model: GazeModel, frozen: Any, recipe: Recipe, device: torch.devi
 
     def forward(parts: list[Features]) -> Tensor:  # [B, 1, H, W]
         logits = model.head(parts[0]["tokens"].float(), parts[0]["scores"].float())
-        return finish(logits.exp(), MAP_SIZE, config.sigma_deg, recipe.prior * config.horizon)[
-            :, None
-        ]
+        maps = finish(logits.exp(), MAP_SIZE, config.sigma_deg, recipe.prior * config.horizon)
+        return maps[:, None]
 
     encoders = {f"{config.backbone} {config.layers} {config.height} {config.cut}": encode}
     return Task(model.head, dict(encoders), forward, SalViTLoss(), lambda maps: maps[:, 0], {})
 
-
+# %% ../../nbs/09d_tasks.ipynb #6af335f5
 class Kind(NamedTuple):
     """How one class of model is trained."""
 
@@ -140,6 +139,10 @@ class Kind(NamedTuple):
 
 KINDS: dict[type, Kind] = {
     SalViT360: Kind(_salvit_task, Recipe()),
-    GazeModel: Kind(_gaze_task, Recipe(8, 3e-4, vac="none")),
-    Paver: Kind(_paver_task, Recipe(1, 2e-7, 0, None, turns=1, mirror=False, vac="none"), False),
+    GazeModel: Kind(_gaze_task, Recipe(batch_size=8, lr=3e-4, vac="none")),
+    Paver: Kind(
+        _paver_task,
+        Recipe(1, lr=2e-7, weight_decay=0, patience=None, turns=1, mirror=False, vac="none"),
+        supervised=False,
+    ),
 }
