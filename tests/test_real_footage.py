@@ -1,4 +1,4 @@
-"""The shipped models on real footage and real gaze. `pytest -s` prints the figures in docs/."""
+"""The shipped models on real footage and real gaze. `pytest -rP` prints the figures in docs/."""
 
 from collections import defaultdict
 from itertools import islice
