@@ -67,13 +67,18 @@ _SHIPPED = ("gaze", "salvit360", "paver")
 
 def _changed(config: Any, changes: dict[str, Any]) -> Any:
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in changes.items()}
+    for name, new in plain.items():
+        old = getattr(config, name, None)
+        kinds = {bool: (bool, int), int: (int,), float: (int, float), str: (str,)}.get(type(old))
+        if kinds and (type(new) not in kinds or new != new):
+            raise ValueError(f"cannot set {name} to {new!r}; give a value such as {old!r}")
     try:
         return replace(config, **plain)
     except TypeError as error:
         known = ", ".join(asdict(config))
         raise ValueError(f"cannot set {changes} ({error}); the settings are {known}") from error
 
-
+# %% ../nbs/09b_checkpoints.ipynb #ced87caa
 def load_model(
     name: Path | str = "gaze",  # a model's name, or a checkpoint folder
     encoder: Path | str | None = None,  # a folder with the backbone's weights; by default, the hub
@@ -96,7 +101,7 @@ def load_model(
     try:
         kind, config_kind = _ARCHITECTURES[manifest["architecture"]]
         config, head = config_kind(**manifest["config"]), load_file(folder / "model.safetensors")
-    except (KeyError, TypeError, ValueError, SafetensorError) as error:
+    except (KeyError, TypeError, ValueError, FileNotFoundError, SafetensorError) as error:
         raise ValueError(
             f"{folder}: damaged checkpoint ({error}); copy or save it again"
         ) from error

@@ -8,13 +8,14 @@ __all__ = ['main']
 # %% ../nbs/13_cli.ipynb #a98215fe
 import argparse
 import json
+import math
 import sys
 import warnings
+import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
 from . import __version__
@@ -61,7 +62,7 @@ _OPTIONS = {
     "fps": _option("N", "maps a second (default: 8; for evaluate, the model's own rate)", float),
     "start": _option("S", "in seconds", float),
     "end": _option("S", "in seconds", float),
-    "size": _option("HxW", "of the maps (default: 120x240)", _size),
+    "size": _option("HxW", "of the maps (default: 120x240; at most 2160x4320)", _size),
     "projection": _option("P", "auto (the default), erp, cubemap, rcmp, eac or tsp"),
     "stereo": _option("S", "auto (the default), mono, tb or sbs"),
     "no-prior": _switch("drop any bias to the horizon", "prior"),
@@ -196,6 +197,10 @@ def _add_apps(command: Callable[..., argparse.ArgumentParser]) -> None:
 # %% ../nbs/13_cli.ipynb #6ba2455d
 def _report(error: Exception, source: Path | None = None) -> int:
     message = " ".join(str(error).splitlines())
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        message = f"{error.filename}: {error.strerror.lower()}; check that name and its permissions"
+    elif not isinstance(error, OSError | ValueError):
+        message = f"failed with {type(error).__name__} {message}".strip()
     if source is not None and not message.startswith(str(source)):
         message = f"{source}: {message}"
     print(f"salvit360: {message}", file=sys.stderr)
@@ -204,6 +209,15 @@ def _report(error: Exception, source: Path | None = None) -> int:
 
 def _take(options: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: options.pop(name) for name in names if name in options}
+
+# %% ../nbs/13_cli.ipynb #2b0424a6
+def _began(mark: Path) -> float:
+    """When this batch was first started, by the disk's own clock."""
+    with suppress(OSError):  # the results will say why nothing can be written
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        mark.open("a").close()
+        return mark.stat().st_mtime
+    return math.inf
 
 
 def _predict(inputs: list[Path], out: Path, overwrite: bool = False, **options: Any) -> int:
@@ -216,31 +230,35 @@ def _predict(inputs: list[Path], out: Path, overwrite: bool = False, **options: 
     inputs = list({path.resolve(): path for path in inputs}.values())
     stems = Counter(path.stem.casefold() for path in inputs)
     with my_share(inputs) as mine:
+        mark = out / f".partial-batch-{zlib.crc32(ascii(mine).encode()):08x}"
         for path in mine:
             try:
                 video = settings.open(path)
-            except (OSError, ValueError) as error:
+            except Exception as error:
                 status = _report(error, path)
                 continue
             predictor = predictor or Predictor(**of_model)
+            since = _began(mark) if overwrite and len(inputs) > 1 else math.inf
             try:
                 folder = result_folder(out, path, shared=stems[path.stem.casefold()] > 1)
-                done = predictor.save(video, settings, folder, overwrite)
+                done = predictor.save(video, settings, folder, overwrite, since=since)
                 print(f"{done.folder}\n", end="", flush=True)  # one write; others print too
-            except (OSError, ValueError) as error:
+            except Exception as error:
                 status = _report(error, path)
+        if status == 0:
+            mark.unlink(missing_ok=True)
     return status
 
 # %% ../nbs/13_cli.ipynb #70fee1b1
 def _demo(out: Path, **options: Any) -> int:
     from salvit360_nb.data.synthetic import Scene
+    from salvit360_nb.storage import replacing
 
     path = out / "salvit360-demo.mp4"
     if not path.exists():
         print(f"Rendering the built-in scene to {path}", file=sys.stderr)
-        out.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".partial-", dir=out) as hidden:
-            Scene().save(Path(hidden, path.name)).rename(path)
+        with replacing(path) as draft:
+            Scene().save(draft)
     status = _predict([path], out, **options)
     if status == 0:
         print("Open overlay.mp4 in that folder to see the prediction.", file=sys.stderr)
@@ -305,8 +323,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 f"salvit360: {text}", file=sys.stderr
             )
             return options.pop("run")(**options)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, MemoryError) as error:
         return _report(error)
     except KeyboardInterrupt:
-        print("salvit360: interrupted; what was finished is kept", file=sys.stderr)
+        print("salvit360: interrupted; earlier output is intact", file=sys.stderr)
         return 130

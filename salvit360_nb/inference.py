@@ -11,8 +11,8 @@ import sys
 import tempfile
 import weakref
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, islice
 from numbers import Integral
@@ -37,13 +37,18 @@ from salvit360_nb.results import (
     RESULT,
     Moment,
     Result,
+    describe_input,
     load_result,
     result_folder,
+    salvage,
     write_moments,
 )
 from .runtime import choose_device, choose_precision, prepare
 
 # %% ../nbs/10e_inference.ipynb #5c855a55
+_LARGEST: Size = (2160, 4320)  # of a map; the models draw far less detail than this
+
+
 @dataclass(frozen=True)
 class Settings:
     """What to predict, and how to read the input."""
@@ -66,12 +71,12 @@ class Settings:
             raise ValueError(f"end must come after start ({self.start:g} s), not at {self.end:g} s")
         if len(self.size) != 2 or not all(isinstance(n, Integral) and n > 0 for n in self.size):
             raise ValueError(f"size must be a height and a width in pixels, not {self.size}")
-        plain = {
-            "fps": float(self.fps),
-            "start": float(self.start),
-            "end": self.end and float(self.end),
-        }
-        for name, value in {**plain, "size": tuple(map(int, self.size))}.items():
+        height, width = size = tuple(map(int, self.size))
+        if height > min(width, _LARGEST[0]) or width > _LARGEST[1]:
+            most = "x".join(map(str, _LARGEST))
+            raise ValueError(f"size is height first, and at most {most}, not {height}x{width}")
+        plain = {name: float(getattr(self, name) or 0) for name in ("fps", "start", "end")}
+        for name, value in {**plain, "end": plain["end"] or None, "size": size}.items():
             object.__setattr__(self, name, value)  # numpy's numbers could not go into run.json
 
     def open(self, path: Path | str) -> Video:
@@ -142,6 +147,23 @@ def _stream(
         ) as maps:
             yield from chain.from_iterable(maps)
 
+# %% ../nbs/10e_inference.ipynb #81ac761f
+def _finished(folder: Path, run: dict[str, Any], since: float) -> Result | None:
+    """The result in `folder`, if it is whole, newer than `since`, and of this very run."""
+    if not RESULT.exists(folder) or (folder / RESULT.manifest).stat().st_mtime <= since:
+        return None
+    old = load_result(folder)
+    same = all(old.run.get(key) == run[key] for key in ("input", "settings"))
+    whole = old.overlay is not None or not run["settings"]["overlay"]
+    return old if same and whole and old.run["model"]["sha256"] == run["model"]["sha256"] else None
+
+# %% ../nbs/10e_inference.ipynb #52b5744e
+def _run_up(model: SaliencyModel, done: Sequence[float]) -> int:
+    """The map to start from, so that those after `done` come out as in an unbroken run."""
+    latest = int(max(len(done) - 1 - model.memory, 0)) // model.block * model.block
+    # We seek by time, which cannot tell apart two frames with one timestamp.
+    return next((k for k in range(latest, 0, -model.block) if done[k] - done[k - 1] > 1e-5), 0)
+
 # %% ../nbs/10e_inference.ipynb #503ca38b
 class Predictor:
     """A model that is ready to run on videos."""
@@ -177,7 +199,12 @@ class Predictor:
         decode = self.model.decoder(settings.size, settings.prior)
         return _stream(self.model, self.device, frames, projection, decode, most_workers)
 
-    def moments(self, video: Video, settings: Settings) -> Iterator[Moment]:
+    def moments(
+        self,
+        video: Video,
+        settings: Settings,
+        done: Sequence[float] = (),  # the times of its first maps, to leave those out
+    ) -> Generator[Moment]:
         """Each map of a video, with its time."""
         video, waiting = (
             replace(video, file=video.file.decoded_by(self.device.type)),
@@ -189,13 +216,16 @@ class Predictor:
             return frame.pixels
 
         workers = min(max(settings.count(video), 1), 8)  # a lone frame gets all the cores
+        if first := _run_up(self.model, done):
+            settings = replace(settings, start=(done[first - 1] + done[first]) / 2)
         with (
             closing(ahead(_read(video, settings, self.model.step))) as frames,
             closing(self.stream(map(pixels, frames), video.projection, settings, workers)) as maps,
         ):
-            for saliency in maps:
+            for index, saliency in enumerate(maps, first):
                 time, _, picture = waiting.popleft()
-                yield Moment(time, saliency, picture)
+                if index >= len(done):
+                    yield Moment(time, saliency, picture)
 
     def save(
         self,
@@ -204,55 +234,33 @@ class Predictor:
         folder: Path,
         overwrite: bool = False,
         progress: bool = True,
+        since: float = math.inf,  # even `overwrite` keeps the same result if it is newer than this
     ) -> Result:
-        """Write a video's result into `folder`, unless the same result is already there."""
+        """Write a video's result into `folder`, doing only what earlier runs have not."""
         path = video.file.path
         run = {
             "package_version": __version__,
-            "input": _describe(video),
+            "input": describe_input(video),
             "model": self.record,
             "settings": {**asdict(settings), "size": list(settings.size), **self._asked},
             "ran_on": {"device": str(self.device), "precision": self.precision},
         }
-        if not overwrite and (done := _finished(folder, run)):
-            if progress:
-                print(f"{path}: already done", file=sys.stderr)
-            return done
+        with suppress(*[ValueError] if overwrite else []):  # a damaged result may be overwritten
+            if old := _finished(folder, run, since if overwrite else -math.inf):
+                if progress:
+                    print(f"{path}: already done", file=sys.stderr)
+                return old
         rate = None if video.file.still else video.file.rate(settings.fps)
-        moments = self.moments(video, settings)
-        with (
-            RESULT.write(folder, run, overwrite) as draft,
-            tqdm(
-                moments, path.name, settings.count(video), unit="map", disable=not progress
-            ) as bar,
-        ):
-            if not write_moments(draft, bar, settings.size, rate):
-                raise ValueError(f"{path}: no map is due between --start and --end; widen them")
+        with RESULT.write(folder, run, overwrite, resume=rate is not None) as draft:
+            done = salvage(draft, settings.size, settings.overlay)
+            shown: dict[str, Any] = {"unit": "map", "initial": len(done), "disable": not progress}
+            with (
+                closing(self.moments(video, settings, done)) as moments,
+                tqdm(moments, path.name, settings.count(video), **shown) as bar,
+            ):
+                if not write_moments(draft, bar, settings.size, rate, done):
+                    raise ValueError(f"{path}: no map is due between --start and --end; widen them")
         return load_result(folder)
-
-# %% ../nbs/10e_inference.ipynb #25fb5c86
-def _describe(video: Video) -> dict[str, Any]:
-    file, stat = video.file, video.file.path.stat()
-    return {
-        "path": str(file.path.resolve()),
-        "bytes": stat.st_size,
-        "modified_ns": stat.st_mtime_ns,
-        "size": list(file.size),
-        "frames": file.count,
-        "duration_s": None if file.still else float(file.duration),
-        "projection": video.projection_name,
-        "stereo": video.stereo,
-    }
-
-
-def _finished(folder: Path, run: dict[str, Any]) -> Result | None:
-    """The result in `folder`, if it is whole and the same input, weights and settings made it."""
-    if not (folder / RESULT.manifest).exists():
-        return None
-    old = load_result(folder)
-    same = all(old.run.get(key) == run[key] for key in ("input", "settings"))
-    whole = old.overlay is not None or not run["settings"]["overlay"]
-    return old if same and whole and old.run["model"]["sha256"] == run["model"]["sha256"] else None
 
 # %% ../nbs/10e_inference.ipynb #b7bf9d40
 def predict(

@@ -6,6 +6,8 @@
 __all__ = ['SaliencyModel', 'load_backbone', 'normalise_for', 'keep_layers']
 
 # %% ../nbs/01e_models.ipynb #0c4b60fd
+import logging
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -52,6 +54,14 @@ class SaliencyModel(nn.Module, ABC):
         """A function that decodes the blocks of one video, in order."""
         return partial(self.decode, size=size, prior=prior)
 
+    @property
+    def memory(self) -> float:
+        """How many frames before its own block can change a map."""
+        if type(self).decoder is SaliencyModel.decoder:
+            return 0
+        window = getattr(self.config, "window", math.inf)
+        return 2 * (window - 1)  # an average over a window of maps, each made from a window
+
     def forward(
         self, frames: Tensor, projection: Projection = ERP, size: Size = MAP_SIZE
     ) -> Tensor:
@@ -83,15 +93,21 @@ def _backbone_file(name: str, folder: Path | str | None) -> Path:
             raise FileNotFoundError(f"{folder}: holds no {file}; {remedy} and name that")
         return Path(folder, file)
     cached = try_to_load_from_cache(repo, file)
+    log = logging.getLogger("huggingface_hub")
+    level = log.level
+    log.setLevel(logging.ERROR)  # or it would print two lines for each of its retries
     try:
         return Path(cached if isinstance(cached, str) else hf_hub_download(repo, file))
-    except OSError as error:
+    except Exception as error:  # the hub's transports share no kind of error
+        cause = getattr(error, "strerror", None) or "no network?"
         raise OSError(
-            f"{name}: the encoder is not cached and could not be fetched; {remedy} "
+            f"{name}: the encoder is not cached and could not be fetched ({cause}); {remedy} "
             "and name it with --encoder (encoder= in Python)"
         ) from error
+    finally:
+        log.setLevel(level)
 
-
+# %% ../nbs/01e_models.ipynb #83e7e294
 def load_backbone(
     name: str,  # timm's name for an architecture and its weights
     folder: Path | str | None = None,  # holds its model.safetensors; by default, the hub
@@ -114,9 +130,7 @@ def load_backbone(
         network = timm.create_model(name, True, None, source, num_classes=0, **options)
     except (RuntimeError, SafetensorError) as error:
         raise wrong from error
-    with safe_open(
-        file, "pt"
-    ) as stored:  # timm would leave missing weights random, and say nothing
+    with safe_open(file, "pt") as stored:  # timm would silently leave missing weights random
         if dict(network.named_parameters()).keys() - stored.keys():
             raise wrong
     return network.requires_grad_(False).eval()

@@ -1,7 +1,9 @@
 """Saving, loading, and finding the backbone."""
 
 import json
+import pickle
 import shutil
+import socket
 
 import huggingface_hub
 import pytest
@@ -58,15 +60,44 @@ def test_cut_weights_are_refused(tiny, tmp_path):
         load_model(weights.parent)
 
 
+def test_a_pickle_is_never_loaded(tiny, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    folder = shutil.copytree(tiny, tmp_path / "copy")
+    (folder / "model.safetensors").write_bytes(pickle.dumps(Trap()))
+    with pytest.raises(ValueError, match="damaged"):
+        load_model(folder)
+    with pytest.raises(ValueError, match="not the weights"):
+        load_model(tiny, encoder=folder)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("change", [{"window": 1.5}, {"beta": "much"}, {"beta": float("nan")}])
+def test_a_setting_of_the_wrong_kind_is_refused(tiny, change):
+    with pytest.raises(ValueError, match=f"cannot set {next(iter(change))} to"):
+        load_model(tiny, **change)
+
+
+def test_a_cached_encoder_opens_no_connection(tiny, monkeypatch):
+    tried = []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **_: tried.append(a))
+    monkeypatch.setattr(socket.socket, "connect", lambda *a: tried.append(a))
+    load_model(tiny)
+    assert not tried
+
+
 def test_loading_leaves_the_random_state_alone(tiny):
     state = torch.get_rng_state()
     load_model(tiny)
     assert torch.get_rng_state().equal(state)
 
 
-def test_without_a_network_the_cache_or_a_folder_serves(tiny, tmp_path, monkeypatch):
+@pytest.mark.parametrize("failure", [OSError, RuntimeError])  # at the start, or part-way
+def test_without_a_network_the_cache_or_a_folder_serves(tiny, tmp_path, monkeypatch, failure):
     def unreachable(*_):
-        raise OSError("no network")
+        raise failure("no network")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
     expected = fingerprint(load_model(tiny))

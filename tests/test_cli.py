@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from footage import torchrun, write_video
-from salvit360_nb import load_result
+from salvit360_nb import Predictor, load_result
 from salvit360_nb.apps.keyframes import read_keyframes
 from salvit360_nb.cli import main
 from salvit360_nb.data.synthetic import Scene
@@ -72,6 +72,9 @@ def test_every_option_reaches_the_result(clip, tmp_path, tiny):
         ("--start 1 --end 1", "after start"),
         ("--size big", "120x240"),
         ("--size 0x4", "size"),
+        ("--size 240x120", "height first"),
+        ("--size 50000x100000", "at most 2160x4320"),
+        ("--end inf", "end"),
         ("--projection fisheye", "cubemap"),
         ("--stereo lr", "sbs"),
         ("--model nope", "paver, equator"),
@@ -102,6 +105,43 @@ def test_a_bad_input_does_not_stop_the_others(clip, tmp_path, capsys):
     printed = capsys.readouterr()
     assert "bad.mp4: not a video" in printed.err
     assert len(load_result(printed.out.strip()).maps) == 16
+
+
+def test_a_failure_that_nobody_foresaw_does_not_stop_the_others(
+    clip, tmp_path, capsys, monkeypatch
+):
+    stream, failures = Predictor.stream, [MemoryError()]
+
+    def fail_once(*arguments):
+        if failures:
+            raise failures.pop()
+        return stream(*arguments)
+
+    monkeypatch.setattr(Predictor, "stream", fail_once)
+    first = shutil.copy(clip, tmp_path / "first.mp4")
+    assert run("predict", first, clip, "-o", tmp_path, "--model=equator", "--no-overlay") == 1
+    printed = capsys.readouterr()
+    assert f"salvit360: {first}: failed with MemoryError\n" in printed.err
+    assert printed.out == f"{tmp_path / 'clip'}\n"
+
+
+def test_an_interrupted_overwrite_does_not_begin_again(clip, tmp_path, capsys, monkeypatch):
+    inputs, out = [shutil.copy(clip, tmp_path / f"{name}.mp4") for name in "abc"], tmp_path / "out"
+    command = ["predict", *inputs, "-o", out, "--model=equator", "--no-overlay", "--overwrite"]
+    stream, calls = Predictor.stream, []
+
+    def counted(*arguments):
+        calls.append(1)
+        if len(calls) == 5:
+            raise KeyboardInterrupt
+        return stream(*arguments)
+
+    monkeypatch.setattr(Predictor, "stream", counted)
+    assert (run(*command), len(calls)) == (0, 3)
+    assert (run(*command), len(calls)) == (130, 5)  # a is done again, and b is interrupted
+    assert (run(*command), len(calls)) == (0, 7)
+    assert capsys.readouterr().err.count("already done") == 1
+    assert not list(out.rglob(".*"))
 
 
 def test_inputs_with_one_stem_never_share_a_folder(clip, tmp_path, capsys):

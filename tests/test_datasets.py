@@ -232,6 +232,9 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, text):
             "time,lon,lat\n" + "".join(f"{k / 99},{k % 3 * 50},0\n" for k in range(30)),
             "several viewers",
         ),
+        (CLEAN.replace("12,3", "12,"), "line 4: has only one angle"),
+        (CLEAN.replace("\n1,0.5", "\n,0.5"), "line 4: only some rows name their viewer"),
+        ('time,lon,lat,note\n0,10,0,"blinked\n1,20,0,\n', "line 2: a quote is left open"),
         ("time,x,y\n0,1,2", "expected a header"),
         ("time,lon,lat\n", "no gaze"),
     ],
@@ -239,3 +242,26 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, text):
 def test_a_csv_that_would_be_misread_is_refused(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read_gaze_csv(put(tmp_path / "a.csv", text), seconds=10)
+
+
+def test_gaze_after_the_video_is_reported_once(clip, tmp_path):
+    put(tmp_path / "a.mp4", clip)
+    put(tmp_path / "a.csv", CLEAN + "1,2.5,0,0\n")
+    (recording,) = open_dataset(tmp_path).recordings
+    with pytest.warns(UserWarning, match=r"a\.csv: left out 1 of 4 positions.* 2 s") as said:
+        assert len(recording.gaze.start) == 3
+    assert len(said) == 1
+
+
+def test_a_published_set_reports_times_outside_its_video(clip, tmp_path):
+    put(tmp_path / "a.mp4", clip)
+    put(tmp_path / "none/a/1.csv", "time,2dmu,2dmv\n-9,0.5,0.5\n0,0.5,0.5\n1,0.5,0.5\n9,0.5,0.5")
+    (recording,) = open_dataset(tmp_path).recordings
+    with pytest.warns(UserWarning, match="left out 1 of 4 positions"):
+        assert recording.gaze.start.tolist() == [-9, 0, 1]  # the first stands until the next
+
+
+@pytest.mark.parametrize("sigma", [0, float("nan"), 1000])
+def test_a_senseless_blur_is_refused_at_once(study, sigma):
+    with pytest.raises(ValueError, match="sigma must be"):
+        open_dataset(study, sigma_deg=sigma)

@@ -24,7 +24,7 @@ from salvit360_nb.runtime import choose_precision, prepare
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def maps_of(result):
@@ -176,8 +176,8 @@ def test_a_result_is_skipped_refused_or_replaced(clip, tmp_path):
     assert sorted(contents(folder)) == ["frames.csv", "notes.txt", "run.json", "saliency.npy"]
 
 
-@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])
-def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(clip, tmp_path, tiny, failure):
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError, ValueError])
+def test_a_failed_run_leaves_the_earlier_result(clip, tmp_path, tiny, failure):
     predictor, calls = Predictor(tiny), []
     before = contents(predict(clip, tmp_path, model="equator").folder)
 
@@ -191,6 +191,7 @@ def test_a_failed_run_leaves_the_earlier_result_and_nothing_else(clip, tmp_path,
         predict(clip, tmp_path, model=predictor, overwrite=True)
     assert [path.name for path in tmp_path.iterdir()] == ["clip"]
     assert contents(tmp_path / "clip") == before
+    assert (tmp_path / "clip/.partial").exists() == (failure is not ValueError)  # to resume from
 
 
 def test_a_moved_input_keeps_its_folder(clip, tmp_path):
@@ -199,6 +200,18 @@ def test_a_moved_input_keeps_its_folder(clip, tmp_path):
     (tmp_path / "new").mkdir()
     moved = source.rename(tmp_path / "new/clip.mp4")
     assert predict(moved, tmp_path / "out", model="equator", overwrite=True).folder.name == "clip"
+
+
+def test_a_namesake_of_the_same_length_is_not_taken_for_a_moved_input(clip, tmp_path):
+    source, options = (
+        shutil.copy(clip, tmp_path / "clip.mp4"),
+        {"overlay": False, "progress": False},
+    )
+    first = predict(source, tmp_path / "out", model="equator", **options)
+    source.unlink()  # its memory card is taken out
+    second = predict(clip, tmp_path / "out", model="equator", overwrite=True, **options)
+    assert second.folder != first.folder
+    assert load_result(first.folder).run == first.run
 
 
 def test_numpy_and_torch_values_serve_as_arguments(clip):
@@ -213,6 +226,36 @@ def test_no_output_replaces_an_input(clip, tmp_path):
     with pytest.raises(FileExistsError):
         predict(source, tmp_path, model="equator", overwrite=True)
     assert source.read_bytes() == clip.read_bytes()
+
+    source = source.rename(tmp_path / "overlay.mp4")
+    folder = predict(source, tmp_path, model="equator", overlay=False).folder
+    source = source.rename(folder / "overlay.mp4")  # kept with its result
+    with pytest.raises(FileExistsError, match=r"overlay\.mp4: is not part of a result"):
+        predict(source, tmp_path, model="equator", overwrite=True)
+    assert source.read_bytes() == clip.read_bytes()
+
+
+def test_a_name_that_looks_like_a_formula_or_markup_reaches_no_table_or_page(clip, tmp_path):
+    source = shutil.copy(clip, tmp_path / "=SUM(1;2) <b onclick='x'> é: 100%d.mp4")
+    result = predict(source, tmp_path, model="equator", fps=1)
+    assert result.folder.name == source.stem
+    assert set((result.folder / "frames.csv").read_text().partition("\n")[2]) <= set(
+        "0123456789.,-\n"
+    )
+    assert "onclick" not in result._repr_html_()
+
+
+def test_a_newer_or_pickled_result_is_refused_and_kept(clip, tmp_path):
+    options = {"model": "equator", "overlay": False}
+    folder = predict(clip, tmp_path, **options).folder
+    np.save(folder / "saliency.npy", np.array([{"a": 1}]), allow_pickle=True)
+    with pytest.raises(ValueError, match=r"damaged.*Python objects"):
+        load_result(folder)
+    (folder / "run.json").write_text('{"format_version": 2}')
+    before = contents(folder)
+    with pytest.raises(ValueError, match=r"run\.json: format version 2 is newer"):
+        predict(clip, tmp_path, overwrite=True, **options)
+    assert contents(folder) == before
 
 
 def test_a_damaged_result_is_not_taken_for_finished(clip, tmp_path):

@@ -343,6 +343,8 @@ def test_a_saved_result_weighs_as_its_model_does(tmp_path, pair):
     part = predict(pair[0], model=model, end=0.2, overlay=False, progress=False)
     with pytest.raises(ValueError, match=r"covers 0 to 0.2 s, and .* lasts 0.4 s"):
         score(*pair, result=part.folder)
+    with pytest.raises(ValueError, match="--projection erp --stereo mono"):
+        score(*pair, projection="tsp", result=saved)
     with pytest.warns(UserWarning, match="predicted from another file"):
         score(pair[1], pair[1], projection="erp", result=saved, metrics="psnr")
 
@@ -355,7 +357,10 @@ def test_frames_that_nobody_saw_are_reported(tmp_path, moving):
     assert [row["psnr"] is None for row in report.frames] == [False, False, True, True]
     assert report.mean["psnr"] == pytest.approx(db(100), abs=0.05)
     gaze.write_text("time_s,duration_s,lon_deg,lat_deg\n0.9,0.1,-90,0")
-    with pytest.raises(ValueError, match=r"gaze.csv: nobody is looking at any frame"):
+    with (
+        pytest.warns(UserWarning, match="left out 1 of 1 positions"),
+        pytest.raises(ValueError, match=r"gaze.csv: nobody is looking at any frame"),
+    ):
         score(clean, on, gaze=gaze, **RAW)
 
 

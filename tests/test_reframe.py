@@ -423,7 +423,7 @@ def test_a_result_must_fit_the_video(clip, saved, pictures, tmp_path):
     with pytest.raises(ValueError, match="--projection erp --stereo mono"):
         reframe(clip, out, saliency=saved, stereo="tb", projection="erp", **QUICK)
     part = predict(clip, model="equator", end=0.5, overlay=False, progress=False)
-    with pytest.raises(ValueError, match="covers only"):
+    with pytest.raises(ValueError, match=r"covers 0 to 0\.5 s"):
         reframe(clip, out, saliency=part, **QUICK)
     with pytest.warns(UserWarning, match="for a copy"):
         reframe(write_video(tmp_path / "copy.mp4", pictures[::2], 5), out, saliency=saved, **QUICK)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from footage import torchrun, v360, write_video
@@ -211,6 +211,15 @@ def test_a_run_does_not_resume_on_changed_gaze(study, tmp_path):
         train(
             data, tmp_path / "run", "salvit360-paper", steps=2, resume=True, config=SMALL, **QUICK
         )
+
+
+def test_a_newer_or_cut_training_state_is_refused_by_name(study, tmp_path):
+    state = tmp_path / "training-state.safetensors"
+    save_file({"x": torch.zeros(99)}, state, {"format_version": "2"})
+    for message in ("format version 2 is newer", "damaged"):
+        with pytest.raises(ValueError, match=f"{state.name}: {message}"):
+            train(study, tmp_path, "salvit360-paper", steps=1, resume=True, config=SMALL, **QUICK)
+        state.write_bytes(state.read_bytes()[:200])
 
 
 def test_the_head_stays_on_the_chosen_device(study, monkeypatch):

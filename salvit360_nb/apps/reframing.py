@@ -14,7 +14,6 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import lru_cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import torch
@@ -32,7 +31,8 @@ from ..geometry.sphere import Size, angle_between
 from ..geometry.tangent import camera_axes
 from ..inference import Predictor, Settings, predict
 from ..parallel import ahead
-from ..results import Result, load_result
+from ..results import Result, check_fits, load_result
+from ..storage import drafting, synced
 
 # %% ../../nbs/11f_reframing.ipynb #6a5592e2
 _CELL = 16  # pixels
@@ -169,36 +169,16 @@ def _drafts(
     source: Path, out: Path, table: Path | None, overwrite: bool
 ) -> Iterator[tuple[Path, Path | None]]:
     _check_free(source, out, table, overwrite)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=out.parent) as hidden:
-        yield Path(hidden, out.name), table and Path(hidden, table.name)
+    with drafting(out) as hidden:
+        yield hidden / out.name, table and hidden / table.name
+        made = {path: synced(hidden / path.name) for path in (out, table) if path}
         _check_free(source, out, table, overwrite)  # an editor may have saved meanwhile
-        for path in filter(None, [table, out]):
-            Path(hidden, path.name).replace(path)
+        if table:
+            table.unlink(missing_ok=True)
+        for path, draft in made.items():
+            draft.replace(path)
 
 # %% ../../nbs/11f_reframing.ipynb #bb640bd7
-def _check_result(result: Result, video: Video) -> None:
-    path, seconds, folder = video.file.path, float(video.file.duration), result.folder
-    made_from, (first, last) = result.run.get("input"), result.times[[0, -1]]
-    length = (made_from["duration_s"] or math.inf) if made_from else max(last, seconds)
-    if abs(length - seconds) > 0.25:
-        raise ValueError(f"{folder}: was made from an input of another length; predict on {path}")
-    gap = 1 / video.file.rate(result.run.get("settings", {}).get("fps", 1))
-    if max(first, seconds - last - gap) > 1:
-        raise ValueError(
-            f"{folder}: covers only {first:g} to {last:g} s of {seconds:g} s; "
-            "predict again without --start and --end"
-        )
-    if not made_from:
-        return
-    flags = "--projection {projection} --stereo {stereo}".format_map(made_from)
-    if made_from["bytes"] != path.stat().st_size:
-        message = f"was made from {made_from['path']}; taking {path} for a copy of it"
-        warnings.warn(f"{folder}: {message}", stacklevel=4)
-    elif (made_from["projection"], made_from["stereo"]) != (video.projection_name, video.stereo):
-        raise ValueError(f"{folder}: read {path} with {flags}; pass the same, or predict again")
-
-
 def _predict(
     video: Video, progress: bool, fps: float = Settings.fps, prior: bool = True, **of_model: Any
 ) -> Result:
@@ -232,7 +212,7 @@ def _plan(
         result = _predict(video, progress, **options)
     else:
         result = saved if isinstance(saved, Result) else load_result(saved)
-        _check_result(result, video)
+        check_fits(result, video)
     return plan_path(result.maps, result.times, float(video.file.duration), camera)
 
 # %% ../../nbs/11f_reframing.ipynb #47f02711
@@ -260,10 +240,8 @@ def reframe(
     if video.file.still:
         raise ValueError(f"{source}: is a still picture; reframing needs a video")
     table = out.parent / f"{out.stem}.keyframes.csv" if keyframes is None else Path(keyframes)
-    with _drafts(Path(source), out, table if keyframes is None else None, overwrite) as (
-        draft,
-        planned,
-    ):
+    new_table = table if keyframes is None else None
+    with _drafts(Path(source), out, new_table, overwrite) as (draft, planned):
         if planned:
             _plan(video, camera, saliency, progress, **prediction).save(planned)
         keys = read_keyframes(planned or table, float(video.file.duration), camera.fov_deg)

@@ -15,11 +15,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .gaze import Gaze
 from .published import find_files
+from .recordings import during_video
 
 # %% ../../nbs/08f_gaze_csv.ipynb #0b80eb19
 Names = Mapping[str, Sequence[str]]  # each column, with the headings that it may have
@@ -62,8 +64,11 @@ def read_table(path: Path, known: Names, needed: Sequence[str]) -> tuple[list[st
     }
 
     def rows() -> Iterator[Row]:
-        for number, row in _cells(path, lines[first:], separator):
-            place = f"{path}, line {first + number}"
+        begins = first + 1
+        for number, row in _cells(path, [*lines[first:], ""], separator):
+            place, begins = f"{path}, line {begins}", first + number + 1
+            if row and first + number > len(lines):
+                raise ValueError(f"{place}: a quote is left open; close or remove it")
             if not any(row):
                 continue
             if len(row) <= max(places.values()) or any(row[len(names) :]):
@@ -110,15 +115,19 @@ def _number(text: str, column: str, place: str) -> float:
     return value
 
 
-def _read_columns(path: Path) -> tuple[dict[str, list[float | str]], list[str]]:
+def _read_columns(path: Path) -> tuple[dict[str, list[Any]], list[str]]:
     names, rows = read_table(path, _NAMES, ("time_s", "lon_deg", "lat_deg"))
-    table = defaultdict[str, list[float | str]](list)
+    table = defaultdict[str, list[Any]](list)
     for place, row in rows:
         blink = not row["lon_deg"] and not row["lat_deg"]
         for column, text in row.items():
             text = unicodedata.normalize("NFKC", text).casefold() if column == "viewer" else text
             text = text or ("0" if blink and column == "duration_s" else "")
             table[column].append(text if column == "viewer" else _number(text, column, place))
+        if math.isnan(table["lon_deg"][-1]) != math.isnan(table["lat_deg"][-1]):
+            raise ValueError(f"{place}: has only one angle; give both, or neither for a blink")
+        if "viewer" in row and bool(row["viewer"]) != bool(table["viewer"][0]):
+            raise ValueError(f"{place}: only some rows name their viewer; fill in that column")
     return table, names
 
 # %% ../../nbs/08f_gaze_csv.ipynb #52dd525e
@@ -143,8 +152,9 @@ def read_gaze_csv(path: Path | str, seconds: float = math.inf) -> Gaze:
     unnamed = len(set(table.get("viewer", ()))) < 2 and "duration_s" not in table and len(gaps) > 20
     if unnamed and 0 < np.median(gaps) < 0.1 and (jumps > 5).mean() > 0.5:
         raise ValueError(f"{path}: seems to mix several viewers' rows; add a column named viewer")
-    viewer = table.get("viewer") or np.append(0, np.diff(time) < 0).cumsum()
-    return Gaze.of(viewer, time, lon, lat, table.get("duration_s"), path)
+    viewer = table["viewer"] if any(table["viewer"]) else np.append(0, gaps < 0).cumsum()
+    gaze = Gaze.of(viewer, time, lon, lat, table.get("duration_s"), path)
+    return during_video(gaze, seconds, path)
 
 # %% ../../nbs/08f_gaze_csv.ipynb #f292103b
 def read_head_traces(folder: Path | str, name: str, seconds: float = math.inf) -> Gaze:
@@ -166,9 +176,4 @@ def read_head_traces(folder: Path | str, name: str, seconds: float = math.inf) -
         tables.append([np.full(len(rows), viewer), gap_ms.cumsum() / 1000, yaw, pitch])
     who, time, lon, lat = np.concatenate(tables, 1)
     warnings.warn("VQA-ODV's axes are assumed: degrees, with up and right positive", stacklevel=2)
-    if time.max() > seconds + 1:
-        warnings.warn(
-            f"{folder}: traces of {name} last {time.max():g} s; the first {seconds:g} s are used",
-            stacklevel=2,
-        )
-    return Gaze.of(who, time, lon, lat, source=folder)
+    return during_video(Gaze.of(who, time, lon, lat, source=folder), seconds, folder)

@@ -20,9 +20,11 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
+
+from ..storage import check_version, replacing
 
 with warnings.catch_warnings():  # fastai uses a deprecated part of torch as it is imported
     warnings.filterwarnings("ignore", "`torch.jit.script`")
@@ -186,6 +188,27 @@ class KeepBest(Callback):  # type: ignore[misc]
             self.head.load_state_dict(self.best)
 
 # %% ../../nbs/09e_loop.ipynb #77719080
+_VERSION = 1
+
+
+def _read_state(path: Path, run: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A saved state's facts, and its tensors by group and name."""
+    try:
+        with safe_open(path, "pt") as stored:
+            header = stored.metadata()
+        check_version(path, int(header["format_version"]), _VERSION)
+        facts = json.loads(header["facts"])
+    except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
+        raise ValueError(f"{path}: damaged; start again with --overwrite") from error
+    if changed := [key for key, value in run.items() if facts["run"].get(key) != value]:
+        raise ValueError(f"{path}: was started with another {changed[0]}; resume with the same")
+    groups: dict[str, dict[str, Tensor]] = {}
+    for key, tensor in load_file(path).items():
+        group, name = key.split("/")
+        groups.setdefault(group, {})[name] = tensor.clone()
+    return facts, groups
+
+# %% ../../nbs/09e_loop.ipynb #976cd1fa
 class SaveState(Callback):  # type: ignore[misc]
     """Saves all that resuming needs, after each epoch and every so many seconds."""
 
@@ -214,30 +237,16 @@ class SaveState(Callback):  # type: ignore[misc]
             "run": self.description,
             "step": self.follow_plan.plan.step,
             "history": keeper.history,
+            "unfinished": keeper.unfinished,
         }
-        facts["unfinished"] = keeper.unfinished
-        draft = self.file.with_suffix(".partial")
-        save_file(tensors, draft, {"format_version": "1", "facts": json.dumps(facts)})
-        draft.replace(self.file)
+        header = {"format_version": str(_VERSION), "facts": json.dumps(facts)}
+        with replacing(self.file) as draft:
+            draft.write_bytes(save(tensors, header))
         self.saved_at = time.monotonic()
 
     def restore(self) -> None:
         """Continue from the saved state."""
-        try:
-            with safe_open(self.file, "pt") as stored:
-                facts = json.loads(stored.metadata()["facts"])
-        except (SafetensorError, KeyError, TypeError) as error:
-            raise ValueError(f"{self.file}: damaged; start again with --overwrite") from error
-        if changed := [
-            key for key, value in self.description.items() if facts["run"].get(key) != value
-        ]:
-            raise ValueError(
-                f"{self.file}: was started with another {changed[0]}; resume with the same"
-            )
-        groups: dict[str, dict[str, Tensor]] = {}
-        for key, tensor in load_file(self.file).items():
-            group, name = key.split("/")
-            groups.setdefault(group, {})[name] = tensor.clone()
+        facts, groups = _read_state(self.file, self.description)
         keeper = self.keep_best
         keeper.head.load_state_dict(groups["now"])
         keeper.best, keeper.history = groups.get("best", {}), facts["history"]

@@ -1,0 +1,311 @@
+"""Ctrl-C, a kill and a full disk: nothing is lost, and the same command carries on."""
+
+import itertools
+import os
+import shutil
+import signal
+from contextlib import contextmanager
+from pathlib import Path
+
+import av
+import numpy as np
+import pytest
+import torch
+
+from footage import write_video
+from salvit360_nb import Predictor, load_model, load_result, predict, reframe, train
+from salvit360_nb.checkpoints import save_model
+from salvit360_nb.cli import main
+from salvit360_nb.gaze_model import GazeConfig, GazeModel
+from salvit360_nb.paver.encoder import BACKBONES
+from salvit360_nb.paver.model import Paver, PaverConfig
+from salvit360_nb.results import OVERLAY_SIZE, RESULT, Moment, salvage, write_moments
+from salvit360_nb.storage import FolderFormat
+
+resource = pytest.importorskip("resource", reason="needs fork and limits on file size")
+PAIR = FolderFormat("pair", "pair.json", ("a", "b", "c"), version=1)
+QUIET = {"fps": 10, "size": (30, 60), "progress": False, "projection": "erp", "stereo": "mono"}
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def hidden(folder):
+    return list(folder.rglob(".*"))
+
+
+def shown(path):
+    """The times and small pictures of a video's frames."""
+    with av.open(f"file:{path}") as file:
+        frames = [
+            (f.time, f.to_ndarray(width=96, height=48, format="rgb24")) for f in file.decode()
+        ]
+    return [time for time, _ in frames], np.stack([picture for _, picture in frames]).astype(float)
+
+
+@contextmanager
+def room_for(size):
+    """A disk on which no file can grow past this many bytes."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def stopped(predictor, after):
+    """The predictor, with Ctrl-C pressed once it has given this many maps."""
+
+    class Stopped(Predictor):
+        def __init__(self):
+            vars(self).update(vars(predictor))
+
+        def moments(self, *arguments):
+            yield from itertools.islice(super().moments(*arguments), after)
+            raise KeyboardInterrupt
+
+    return Stopped()
+
+
+# Folders
+
+
+def write_pair(folder, text, names, **how):
+    with PAIR.write(folder, {"text": text}, **how) as draft:
+        for name in names:
+            (draft / name).write_text(text)
+
+
+def killed_at(step, work):
+    """Whether a child process was killed just before its step-th change to a folder."""
+    if (child := os.fork()) == 0:
+        steps = itertools.count()
+
+        def mortal(call):
+            def die_or_call(*arguments, **options):
+                if next(steps) == step:
+                    os.kill(os.getpid(), signal.SIGKILL)
+                return call(*arguments, **options)
+
+            return die_or_call
+
+        try:
+            for name in ("rename", "replace", "unlink", "rmdir", "mkdir", "fsync"):
+                setattr(os, name, mortal(getattr(os, name)))
+            work()
+            os._exit(0)
+        finally:
+            os._exit(1)
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    return status != 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("earlier", [True, False])
+def test_a_kill_at_any_step_leaves_the_old_folder_or_the_new(tmp_path, earlier):
+    seen = []
+    for step in itertools.count():
+        folder = tmp_path / str(step) / "pair"
+        if earlier:
+            write_pair(folder, "old", "ab")
+            (folder / "notes").write_text("mine")
+        if not killed_at(step, lambda f=folder: write_pair(f, "new", "bc", overwrite=True)):
+            break
+        vouched = (folder / "pair.json").exists() and contents(folder)  # as other programs see it
+        seen.append(text := PAIR.read(folder)["text"] if PAIR.exists(folder) else None)
+        files = contents(folder) if text else {}
+        expected = dict.fromkeys({"old": "ab", "new": "bc", None: ""}[text], str(text).encode())
+        assert {name: files[name] for name in "abc" if name in files} == expected
+        assert not vouched or {vouched.get(name) for name in "abc"} - {None} in ({b"old"}, {b"new"})
+
+        write_pair(folder, "next", "a", overwrite=True)
+        assert set(contents(folder)) == {"a", "pair.json", *["notes"] * earlier}
+        assert not hidden(folder.parent)
+    assert [text for text, _ in itertools.groupby(seen)] == ["old" if earlier else None, "new"]
+
+
+def test_a_second_run_does_not_touch_a_running_one(tmp_path):
+    with PAIR.write(tmp_path / "pair", {"text": "first"}) as draft:
+        (draft / "a").write_text("first")
+        with pytest.raises(OSError, match="another run is writing it"):
+            write_pair(tmp_path / "pair", "second", "a")
+    assert (tmp_path / "pair/a").read_text() == "first"
+
+
+def test_a_folder_that_exists_is_filled_from_within(tmp_path):
+    """It may be a mounted disk, into which nothing can be renamed from its parent."""
+    with PAIR.write(tmp_path, {}) as draft:
+        assert tmp_path in draft.parents
+
+
+# Carrying on
+
+
+def small(name):
+    torch.manual_seed(0)
+    backbone = BACKBONES["vit-ti16"][0]
+    if name == "gaze":
+        return GazeModel(GazeConfig(backbone, 32, (1,), 8, steady=1, cut=2, window=4))
+    if name == "paver":
+        return Paver(PaverConfig("vit-ti16", height=32))
+    model = load_model("salvit360-paper", side=32, dim=16, depth=1, window=4, ema=0.9)
+    model.untrained = False
+    return model
+
+
+@pytest.mark.parametrize(("name", "redone"), [("gaze", 12), ("paver", 5), ("salvit360", 12)])
+@pytest.mark.parametrize("timing", ["every frame", "by the clock"])
+def test_a_resumed_prediction_equals_an_unbroken_one(name, redone, timing, pictures, tmp_path):
+    times = [k / 12 + 0.03 * (k % 3 == 1) for k in range(24)]
+    path = write_video(tmp_path / "a.mp4", [p[::4, ::4] for p in (pictures * 2)[:24]], times=times)
+    options = QUIET | {"overlay": False, "fps": 99 if timing == "every frame" else 11, "start": 0.1}
+    predictor, encoded = Predictor(small(name), "cpu", "fp32"), []
+    whole = predict(path, tmp_path / "whole", model=predictor, **options).folder
+    count = len(load_result(whole).maps)
+    for after in (3, count - 7):
+        with pytest.raises(KeyboardInterrupt):
+            predict(path, tmp_path / "parts", model=stopped(predictor, after), **options)
+        assert not (tmp_path / "parts/a").exists()
+
+    predictor.model.encoder.register_forward_pre_hook(lambda *_: encoded.append(1))
+    assert contents(
+        predict(path, tmp_path / "parts", model=predictor, **options).folder
+    ) == contents(whole)
+    assert len(encoded) <= 4 + redone
+    assert not hidden(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def equator():
+    return Predictor("equator")
+
+
+@pytest.fixture(scope="module")
+def unbroken(clip, equator, tmp_path_factory):
+    return predict(clip, tmp_path_factory.mktemp("unbroken"), model=equator, **QUIET)
+
+
+def assert_same(result, unbroken):
+    ours, theirs = contents(result.folder), contents(unbroken.folder)
+    assert {**ours, "overlay.mp4": b""} == {**theirs, "overlay.mp4": b""}
+    (times, pictures), (_, expected) = shown(result.overlay), shown(unbroken.overlay)
+    assert times == pytest.approx(unbroken.times.tolist())
+    assert abs(pictures - expected).max() < 20  # a frame out of step is off by far more
+    assert abs(expected[1:] - expected[:-1]).max((1, 2, 3)).min() > 20
+
+
+def test_a_resumed_overlay_is_whole(clip, equator, unbroken, tmp_path):
+    for after in (0, 1, 9):
+        with pytest.raises(KeyboardInterrupt):
+            predict(clip, tmp_path, model=stopped(equator, after), **QUIET)
+    assert_same(predict(clip, tmp_path, model=equator, **QUIET), unbroken)
+
+
+@pytest.mark.parametrize("name", ["saliency.npy", "frames.csv", "overlay.h264"])
+def test_a_file_that_is_cut_anywhere_gives_up_only_what_is_not_whole(name, tmp_path):
+    picture = torch.zeros(3, *OVERLAY_SIZE, dtype=torch.uint8)
+    moments = [Moment(k / 2, torch.rand(4, 8), picture + 50 * k) for k in range(4)]
+    (whole := tmp_path / "whole").mkdir()
+    write_moments(whole, moments, (4, 8), 2)
+    counts, length = [], (whole / name).stat().st_size
+    for cut in (0, 3, length // 2, length - 1):
+        draft = shutil.copytree(whole, tmp_path / str(cut))
+        os.truncate(draft / name, cut)
+        counts.append(len(done := salvage(draft, (4, 8), True)))
+        write_moments(draft, moments[len(done) :], (4, 8), 2, done)
+        for table in ("saliency.npy", "frames.csv"):
+            assert (draft / table).read_bytes() == (whole / table).read_bytes()
+        assert abs(shown(draft / "overlay.mp4")[1] - shown(whole / "overlay.mp4")[1]).mean() < 2
+    assert (counts[0], counts[-1]) == (0, 3)
+
+
+@pytest.mark.parametrize("change", ["setting", "model", "input"])
+def test_another_job_does_not_continue_from_the_draft(clip, equator, tmp_path, change):
+    source, options = shutil.copy(clip, tmp_path / "a.mp4"), QUIET | {"overlay": False}
+    with pytest.raises(KeyboardInterrupt):
+        predict(source, tmp_path, model=stopped(equator, 9), **options)
+    (draft,) = tmp_path.glob(".partial-*/draft/saliency.npy")
+    draft.write_bytes(bytes(draft.stat().st_size))
+    model = load_model("equator", scale_deg=30) if change == "model" else equator
+    if change == "input":
+        os.utime(source, (0, 0))
+    result = predict(source, tmp_path, model=model, prior=change != "setting", **options)
+    assert result.maps.min() > 0
+    assert not hidden(tmp_path)
+
+
+def test_an_unfinished_result_keeps_its_name_from_a_namesake(clip, equator, tmp_path):
+    options = QUIET | {"overlay": False}
+    with pytest.raises(KeyboardInterrupt):
+        predict(clip, tmp_path, model=stopped(equator, 9), **options)
+    other = predict(shutil.copy(clip, tmp_path), tmp_path, model=equator, **options)
+    assert other.folder.name.startswith("clip-")
+    assert RESULT.unfinished(tmp_path / "clip")["input"]["path"] == str(clip.resolve())
+
+
+# A full disk
+
+
+@pytest.mark.parametrize("share", [0.5, 0.999])  # while predicting, and while wrapping the overlay
+def test_a_full_disk_spares_the_earlier_result(clip, equator, unbroken, tmp_path, share):
+    options = QUIET | {"model": equator, "overwrite": True}
+    folder = predict(clip, tmp_path, **options | {"overlay": False, "fps": 1}).folder
+    before, room = contents(folder), int(share * unbroken.overlay.stat().st_size)
+    with pytest.raises(OSError, match="clip: file too large; make room"), room_for(room):
+        predict(clip, tmp_path, **options)
+    assert contents(folder) == before
+    assert_same(predict(clip, tmp_path, **options), unbroken)
+    assert not hidden(tmp_path)
+
+
+@pytest.mark.parametrize("short_by", [1, 1500])
+def test_a_full_disk_spares_the_earlier_reframed_video(clip, unbroken, tmp_path, short_by):
+    options = {"saliency": unbroken, "size": 72, "overwrite": True, "progress": False}
+    video = reframe(clip, tmp_path / "flat.mp4", **options).video
+    before, room = contents(tmp_path), video.stat().st_size - short_by
+    with pytest.raises(OSError, match=r"flat\.mp4: file too large"), room_for(room):
+        reframe(clip, video, **options)
+    assert (contents(tmp_path), hidden(tmp_path)) == (before, [])
+
+
+def test_a_reframed_video_never_has_another_ones_keyframes(clip, unbroken, tmp_path, monkeypatch):
+    options = {"saliency": unbroken, "size": 36, "overwrite": True, "progress": False}
+    made, replace = reframe(clip, tmp_path / "flat.mp4", **options), Path.replace
+
+    def stop_after_one(draft, path):
+        replace(draft, path)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stop_after_one)
+        reframe(clip, made.video, fov=60, **options)
+    assert list(contents(tmp_path)) == ["flat.mp4"]
+    assert reframe(clip, made.video, fov=60, **options).keyframes.read_text().endswith(",60\n")
+
+
+def test_a_full_disk_spares_the_checkpoint_and_the_training_state(study, tmp_path):
+    config = {"side": 32, "dim": 16, "depth": 1, "window": 2, "fps": 4}
+    options = {"config": config, "resume": True, "cache_gb": 0, "progress": False}
+    train(study, tmp_path, "salvit360-paper", steps=1, **options)
+    before, model = contents(tmp_path), load_model(tmp_path)
+    with (
+        pytest.raises(OSError, match=r"training-state\.safetensors: file too large"),
+        room_for(9999),
+    ):
+        train(study, tmp_path, "salvit360-paper", steps=2, **options)
+    with pytest.raises(OSError, match="file too large"), room_for(9999):
+        save_model(model, tmp_path, overwrite=True)
+    assert (contents(tmp_path), hidden(tmp_path)) == (before, [])
+
+
+def test_a_full_disk_is_one_line_and_the_next_input_is_tried(clip, pictures, tmp_path, capsys):
+    short = write_video(tmp_path / "short.mp4", pictures[:1])
+    command = ["predict", clip, short, "-o", tmp_path, "--model=equator", "--no-overlay"]
+    with room_for(200_000):
+        status = main([str(word) for word in command])
+    printed = capsys.readouterr()
+    (line,) = [line for line in printed.err.splitlines() if line.startswith("salvit360:")]
+    assert (status, printed.out, "make room" in line) == (1, f"{tmp_path / 'short'}\n", True)
