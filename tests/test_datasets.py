@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from scipy.io import savemat
 
-from footage import real
+from footage import real, write_video
 from salvit360_nb.data.datasets import open_dataset
 from salvit360_nb.data.gaze_csv import read_gaze_csv
 from salvit360_nb.data.published import PVS_HMEM_TEST, VR_EYETRACKING_TEST
@@ -146,10 +146,10 @@ def test_pictures_with_maps(pictures, tmp_path):
         second.truth(0)
 
 
-def test_real_salient360_fixations_land_on_the_people(clip, tmp_path):
+def test_real_salient360_fixations_land_on_the_people(pictures, tmp_path):
     """The maps beside these frames were made from the same file by other code."""
     shutil.copytree(real("formats/salient360/HE"), tmp_path / "HE")
-    shutil.copy(clip, tmp_path / "1_PortoRiverside.mp4")
+    write_video(tmp_path / "1_PortoRiverside.mp4", pictures, rate=1)  # as long as the real one
     (recording,) = open_dataset(tmp_path, sigma_deg=5).recordings
     for second in (1, 2, 4, 5, 14):
         path = real("sphere-gaze/maps") / f"salient360-PortoRiverside_t{second}s.png"
@@ -235,6 +235,7 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, text):
         (CLEAN.replace("12,3", "12,"), "line 4: has only one angle"),
         (CLEAN.replace("\n1,0.5", "\n,0.5"), "line 4: only some rows name their viewer"),
         ('time,lon,lat,note\n0,10,0,"blinked\n1,20,0,\n', "line 2: a quote is left open"),
+        (CLEAN + "Total,1,-147.5,40.75", "line 6: is a summary"),
         ("time,x,y\n0,1,2", "expected a header"),
         ("time,lon,lat\n", "no gaze"),
     ],

@@ -128,6 +128,8 @@ def _read_columns(path: Path) -> tuple[dict[str, list[Any]], list[str]]:
             raise ValueError(f"{place}: has only one angle; give both, or neither for a blink")
         if "viewer" in row and bool(row["viewer"]) != bool(table["viewer"][0]):
             raise ValueError(f"{place}: only some rows name their viewer; fill in that column")
+        if row.get("viewer", "").lower() in ("total", "sum", "mean", "average"):
+            raise ValueError(f"{place}: is a summary, not a viewer; delete that row")
     return table, names
 
 # %% ../../nbs/08f_gaze_csv.ipynb #52dd525e
