@@ -8,7 +8,7 @@ __all__ = ['CHECKPOINT', 'save_model', 'load_model', 'weights_hash', 'fingerprin
 # %% ../nbs/09b_checkpoints.ipynb #11f887d6
 import hashlib
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict, is_dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -57,21 +57,28 @@ def save_model(
     head = {
         name: weight.to("cpu", dtype).contiguous() for name, weight in model.head_state().items()
     }
+    if not all(weight.isfinite().all() for weight in head.values()):
+        raise ValueError(
+            f"{folder}: not saved, as the weights are not finite; lower the learning rate"
+        )
     with CHECKPOINT.write(Path(folder), manifest, overwrite) as draft:
         (draft / "model.safetensors").write_bytes(save(head))
     return Path(folder)
 
 # %% ../nbs/09b_checkpoints.ipynb #2f22a58d
 _SHIPPED = ("gaze", "salvit360", "paver")
+_KINDS: dict[type, tuple[type, ...]] = {bool: (int,), int: (int,), float: (int, float), str: (str,)}
 
 
 def _changed(config: Any, changes: dict[str, Any]) -> Any:
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in changes.items()}
     for name, new in plain.items():
         old = getattr(config, name, None)
-        kinds = {bool: (bool, int), int: (int,), float: (int, float), str: (str,)}.get(type(old))
-        if kinds and (type(new) not in kinds or new != new):
-            raise ValueError(f"cannot set {name} to {new!r}; give a value such as {old!r}")
+        kinds = _KINDS.get(type(old))
+        kinds = (type(old), dict) if is_dataclass(old) else kinds
+        if kinds and (not isinstance(new, kinds) or new != new):  # only NaN differs from itself
+            usual = json.dumps(asdict(config)[name])
+            raise ValueError(f"cannot set {name} to {new!r}; give a value such as {usual}")
     try:
         return replace(config, **plain)
     except TypeError as error:

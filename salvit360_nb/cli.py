@@ -9,6 +9,7 @@ __all__ = ['main']
 import argparse
 import json
 import math
+import os
 import sys
 import warnings
 import zlib
@@ -227,7 +228,7 @@ def _predict(inputs: list[Path], out: Path, overwrite: bool = False, **options: 
 
     of_model = _take(options, "model", "encoder", "precision", "device")
     settings, predictor, status = Settings(**options), None, 0
-    inputs = list({path.resolve(): path for path in inputs}.values())
+    inputs = list({os.path.realpath(path): path for path in inputs}.values())
     stems = Counter(path.stem.casefold() for path in inputs)
     with my_share(inputs) as mine:
         mark = out / f".partial-batch-{zlib.crc32(ascii(mine).encode()):08x}"

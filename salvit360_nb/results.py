@@ -221,7 +221,7 @@ def result_folder(
 ) -> Path:
     """Where an input's result belongs."""
     path, plain = str(source.resolve()), out / source.stem
-    hashed = out / f"{source.stem}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}"
+    hashed = out / f"{source.stem[:60]}-{hashlib.sha256(os.fsencode(path)).hexdigest()[:8]}"
     if hashed.exists() or RESULT.unfinished(hashed) or source.stem in (".", ".."):
         return hashed
     if claim := RESULT.read(plain) if RESULT.exists(plain) else RESULT.unfinished(plain):

@@ -60,6 +60,14 @@ def test_cut_weights_are_refused(tiny, tmp_path):
         load_model(weights.parent)
 
 
+def test_weights_that_blew_up_do_not_replace_a_checkpoint(tiny, tmp_path):
+    folder, model = shutil.copytree(tiny, tmp_path / "copy"), load_model(tiny)
+    next(iter(model.head_state().values())).fill_(torch.nan)
+    with pytest.raises(ValueError, match="not finite"):
+        save_model(model, folder, overwrite=True)
+    assert (folder / "model.safetensors").read_bytes() == (tiny / "model.safetensors").read_bytes()
+
+
 def test_a_pickle_is_never_loaded(tiny, tmp_path):
     class Trap:
         def __reduce__(self):
@@ -74,10 +82,12 @@ def test_a_pickle_is_never_loaded(tiny, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("change", [{"window": 1.5}, {"beta": "much"}, {"beta": float("nan")}])
-def test_a_setting_of_the_wrong_kind_is_refused(tiny, change):
+@pytest.mark.parametrize(
+    "change", [{"window": 1.5}, {"ema": "much"}, {"ema": float("nan")}, {"views": 3}]
+)
+def test_a_setting_of_the_wrong_kind_is_refused(change):
     with pytest.raises(ValueError, match=f"cannot set {next(iter(change))} to"):
-        load_model(tiny, **change)
+        load_model("salvit360-paper", **change)
 
 
 def test_a_cached_encoder_opens_no_connection(tiny, monkeypatch):

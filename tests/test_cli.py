@@ -97,13 +97,17 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(
 
 
 def test_a_bad_input_does_not_stop_the_others(clip, tmp_path, capsys):
-    (tmp_path / "bad.mp4").write_text("hello")
-    assert (
-        run("predict", tmp_path / "bad.mp4", clip, "-o", tmp_path / "out", "--model", "equator")
-        == 1
-    )
+    bad = [tmp_path / f"{name}.mp4" for name in ("text", "empty", "folder", "loop", "missing")]
+    bad[0].write_text("hello")
+    bad[1].touch()
+    bad[2].mkdir()
+    bad[3].symlink_to(bad[3])
+    good = shutil.copy(clip, tmp_path / f"{'long' * 62}.mp4")
+    assert run("predict", *bad, good, "-o", tmp_path / "out", "--model", "equator") == 1
     printed = capsys.readouterr()
-    assert "bad.mp4: not a video" in printed.err
+    lines = [line for line in printed.err.splitlines() if line.startswith("salvit360: ")]
+    assert [line.split(": ")[1] for line in lines] == list(map(str, bad))
+    assert "text.mp4: not a video" in lines[0]
     assert len(load_result(printed.out.strip()).maps) == 16
 
 
