@@ -10,6 +10,7 @@ import argparse
 import json
 import math
 import os
+import re
 import sys
 import warnings
 import zlib
@@ -197,7 +198,8 @@ def _add_apps(command: Callable[..., argparse.ArgumentParser]) -> None:
 
 # %% ../nbs/13_cli.ipynb #6ba2455d
 def _report(error: Exception, source: Path | None = None) -> int:
-    message = " ".join(str(error).splitlines())
+    text = re.sub(r"^Exception occured in .*\n\t", "", str(error))  # fastai's, from a callback
+    message = " ".join(text.splitlines())
     if isinstance(error, OSError) and error.strerror and error.filename:
         message = f"{error.filename}: {error.strerror.lower()}; check that name and its permissions"
     elif not isinstance(error, OSError | ValueError):

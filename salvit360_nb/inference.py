@@ -75,8 +75,8 @@ class Settings:
         if height > min(width, _LARGEST[0]) or width > _LARGEST[1]:
             most = "x".join(map(str, _LARGEST))
             raise ValueError(f"size is height first, and at most {most}, not {height}x{width}")
-        plain = {name: float(getattr(self, name) or 0) for name in ("fps", "start", "end")}
-        for name, value in {**plain, "end": plain["end"] or None, "size": size}.items():
+        plain = {"fps": float(self.fps), "start": float(self.start), "size": size}
+        for name, value in {**plain, "end": self.end and float(self.end)}.items():
             object.__setattr__(self, name, value)  # numpy's numbers could not go into run.json
 
     def open(self, path: Path | str) -> Video:

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from footage import write_video
-from salvit360_nb import Predictor, load_model, load_result, predict, reframe, train
+from salvit360_nb import Predictor, load_model, load_result, predict, reframe
 from salvit360_nb.checkpoints import save_model
 from salvit360_nb.cli import main
 from salvit360_nb.gaze_model import GazeConfig, GazeModel
@@ -286,16 +286,18 @@ def test_a_reframed_video_never_has_another_ones_keyframes(clip, unbroken, tmp_p
     assert reframe(clip, made.video, fov=60, **options).keyframes.read_text().endswith(",60\n")
 
 
-def test_a_full_disk_spares_the_checkpoint_and_the_training_state(study, tmp_path):
-    config = {"side": 32, "dim": 16, "depth": 1, "window": 2, "fps": 4}
-    options = {"config": config, "resume": True, "cache_gb": 0, "progress": False}
-    train(study, tmp_path, "salvit360-paper", steps=1, **options)
+def test_a_full_disk_spares_the_checkpoint_and_the_training_state(study, tmp_path, capsys):
+    command = ["train", str(study), "-o", str(tmp_path), "--model=salvit360-paper", "--resume"]
+    command += [
+        "--cache-gb=0",
+        *(f"--set={s}" for s in ("side=32", "dim=16", "depth=1", "window=2")),
+    ]
+    assert main([*command, "--steps=1"]) == 0
     before, model = contents(tmp_path), load_model(tmp_path)
-    with (
-        pytest.raises(OSError, match=r"training-state\.safetensors: file too large"),
-        room_for(9999),
-    ):
-        train(study, tmp_path, "salvit360-paper", steps=2, **options)
+    with room_for(9999):
+        assert main([*command, "--steps=2"]) == 1
+    state = tmp_path / "training-state.safetensors"
+    assert f"salvit360: {state}: file too large; make room" in capsys.readouterr().err
     with pytest.raises(OSError, match="file too large"), room_for(9999):
         save_model(model, tmp_path, overwrite=True)
     assert (contents(tmp_path), hidden(tmp_path)) == (before, [])
