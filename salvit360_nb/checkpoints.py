@@ -8,7 +8,7 @@ __all__ = ['CHECKPOINT', 'save_model', 'load_model', 'weights_hash', 'fingerprin
 # %% ../nbs/09b_checkpoints.ipynb #11f887d6
 import hashlib
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict, is_dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -57,23 +57,35 @@ def save_model(
     head = {
         name: weight.to("cpu", dtype).contiguous() for name, weight in model.head_state().items()
     }
+    if not all(weight.isfinite().all() for weight in head.values()):
+        raise ValueError(
+            f"{folder}: not saved, as the weights are not finite; lower the learning rate"
+        )
     with CHECKPOINT.write(Path(folder), manifest, overwrite) as draft:
         (draft / "model.safetensors").write_bytes(save(head))
     return Path(folder)
 
 # %% ../nbs/09b_checkpoints.ipynb #2f22a58d
 _SHIPPED = ("gaze", "salvit360", "paver")
+_KINDS: dict[type, tuple[type, ...]] = {bool: (int,), int: (int,), float: (int, float), str: (str,)}
 
 
 def _changed(config: Any, changes: dict[str, Any]) -> Any:
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in changes.items()}
+    for name, new in plain.items():
+        old = getattr(config, name, None)
+        kinds = _KINDS.get(type(old))
+        kinds = (type(old), dict) if is_dataclass(old) else kinds
+        if kinds and (not isinstance(new, kinds) or new != new):  # only NaN differs from itself
+            usual = json.dumps(asdict(config)[name])
+            raise ValueError(f"cannot set {name} to {new!r}; give a value such as {usual}")
     try:
         return replace(config, **plain)
     except TypeError as error:
         known = ", ".join(asdict(config))
         raise ValueError(f"cannot set {changes} ({error}); the settings are {known}") from error
 
-
+# %% ../nbs/09b_checkpoints.ipynb #ced87caa
 def load_model(
     name: Path | str = "gaze",  # a model's name, or a checkpoint folder
     encoder: Path | str | None = None,  # a folder with the backbone's weights; by default, the hub
@@ -96,7 +108,7 @@ def load_model(
     try:
         kind, config_kind = _ARCHITECTURES[manifest["architecture"]]
         config, head = config_kind(**manifest["config"]), load_file(folder / "model.safetensors")
-    except (KeyError, TypeError, ValueError, SafetensorError) as error:
+    except (KeyError, TypeError, ValueError, FileNotFoundError, SafetensorError) as error:
         raise ValueError(
             f"{folder}: damaged checkpoint ({error}); copy or save it again"
         ) from error
