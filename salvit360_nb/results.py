@@ -28,6 +28,7 @@ from .data.video.decoding import VideoFile, probe
 from .data.video.layout import Video
 from .data.video.writing import BareWriter, cut_points, wrap
 from .geometry.sphere import Size, pixel_centres, uv_to_lonlat
+from .parallel import using_cores
 from .render import overlay, to_image
 from .storage import FolderFormat
 
@@ -90,7 +91,8 @@ def write_moments(
             times.append(round(time, 6))
             if picture is not None:
                 draw = draw or files.enter_context(_overlay_writer(bare, fps))
-                draw(overlay(picture, saliency), time - times[0])
+                with using_cores(1):  # the others are busy with the model
+                    draw(overlay(picture, saliency), time - times[0])
     with maps.open("r+b") as start:
         start.write(_header(len(times), size))
     if fps and (draw or (done and bare.stat().st_size)):

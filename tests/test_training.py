@@ -222,6 +222,15 @@ def test_a_newer_or_cut_training_state_is_refused_by_name(study, tmp_path):
         state.write_bytes(state.read_bytes()[:200])
 
 
+def test_training_replaces_neither_its_model_nor_a_users_picture(study, tiny, tmp_path):
+    start = shutil.copytree(tiny, tmp_path / "start")
+    with pytest.raises(FileExistsError, match="is the model to start from"):
+        train(study, start, start, steps=1, overwrite=True)
+    (tmp_path / "predictions.jpg").write_text("mine")
+    with pytest.raises(FileExistsError, match="not from a run of ours"):
+        train(study, tmp_path, start, steps=1, overwrite=True)
+
+
 def test_the_head_stays_on_the_chosen_device(study, monkeypatch):
     monkeypatch.setattr("fastai.callback.core.default_device", lambda: torch.device("meta"))
     learn = make_learner(salvit(), study, **QUICK)

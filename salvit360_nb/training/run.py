@@ -18,17 +18,23 @@ import torch.distributed as dist
 from ..checkpoints import CHECKPOINT, fingerprint, load_model, save_model
 from ..data.datasets import open_dataset
 from ..data.recordings import DataSet
+from ..storage import replacing
 from .clips import FeatureCache
 from .learners import make_learner, show_predictions
 from .loop import SaveState, rank_and_world
 
 # %% ../../nbs/09g_train.ipynb #3253c9ea
-_STATE, _CACHE = "training-state.safetensors", "feature-cache"
+_STATE, _CACHE, _PICTURE = "training-state.safetensors", "feature-cache", "predictions.jpg"
 
 
-def _check_folder(out: Path, resume: bool, overwrite: bool) -> bool:
+def _check_folder(out: Path, model: Path | str, resume: bool, overwrite: bool) -> bool:
     """Raise unless a run may use the folder; return whether there is a state to continue from."""
     started = (out / _STATE).exists()
+    named = model in ("gaze", "salvit360", "paver", "salvit360-paper")  # and so not a folder
+    if not named and Path(model).resolve() == out.resolve():
+        raise FileExistsError(f"{out}: is the model to start from; choose another folder")
+    if (out / _PICTURE).exists() and not (started or CHECKPOINT.exists(out)):
+        raise FileExistsError(f"{out / _PICTURE}: is not from a run of ours; move it away")
     if started and not (resume or overwrite):
         raise FileExistsError(f"{out}: holds a run; continue it with --resume, or use --overwrite")
     CHECKPOINT.check_free(out, overwrite or (resume and started))
@@ -55,7 +61,7 @@ def train(
     out, (rank, world) = Path(out), rank_and_world()
     if any(count is not None and count < 1 for count in (epochs, steps)):
         raise ValueError("epochs and steps must be at least 1")
-    resuming = _check_folder(out, resume, overwrite)
+    resuming = _check_folder(out, model, resume, overwrite)
     torch.manual_seed(seed)
     network, data = load_model(model, encoder, **(config or {})), open_dataset(data)
     start, features = fingerprint(network), FeatureCache(cache or out / _CACHE, cache_gb)
@@ -82,7 +88,8 @@ def train(
             "history": learn.keep_best.history + learn.keep_best.unfinished,
         }
         save_model(network, out, notes, overwrite=overwrite or resuming)
-        show_predictions(learn).savefig(out / "predictions.jpg", bbox_inches="tight")
+        with replacing(out / _PICTURE) as draft:
+            show_predictions(learn).savefig(draft, bbox_inches="tight")
     if dist.is_initialized():
         dist.barrier()
     if rank == 0 and cache is None:

@@ -44,10 +44,10 @@ class Recipe:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if (
-            min(self.batch_size, self.lr, self.turns, self.stride or 1) <= 0
-            or MAP_SIZE[1] % self.turns
-        ):
+        if not 0 <= self.seed < 2**32:
+            raise ValueError(f"the seed must be from 0 to {2**32 - 1}, not {self.seed}")
+        amounts = (self.batch_size, self.lr, self.turns, self.stride or 1)
+        if not all(0 < amount < float("inf") for amount in amounts) or MAP_SIZE[1] % self.turns:
             raise ValueError(
                 "batch size, rate and stride must be positive, and turns must divide 240"
             )

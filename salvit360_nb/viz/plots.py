@@ -41,7 +41,7 @@ def show(
     sheet = Sheet((width, rows * (width / columns * shape + 0.35)), layout="compressed")
     for place, (title, panel) in enumerate(panels.items(), 1):
         axes = sheet.add_subplot(rows, columns, place)
-        axes.set_title(title, fontsize=10)
+        axes.set_title(title, fontsize=10, parse_math=False)  # a file's name may hold $
         panel = panel.detach().float().cpu()
         extent = (-180, 180, -90, 90) if degrees else None
         if panel.ndim == 3:
