@@ -11,7 +11,9 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
+from av.video.reformatter import ColorTrc
 
+MATRICES = {1: "ITU709", 9: "BT2020"}
 V360 = {
     "erp": ("e", (2, 4)),
     "cubemap": ("c3x2", (2, 3)),
@@ -45,11 +47,15 @@ def torchrun(*arguments):
     return subprocess.run(command, env=loopback, capture_output=True, text=True, timeout=300)
 
 
+def as_frame(picture):
+    form = "rgb48le" if picture.dtype == np.uint16 else "rgb24"
+    return av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), form)
+
+
 def filtered(picture, name, arguments):
     """An RGB array [H, W, 3] of 8 or 16 bits, through one FFmpeg filter."""
-    form = "rgb48le" if picture.dtype == np.uint16 else "rgb24"
-    frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), form)
-    graph = av.filter.Graph()
+    frame, graph = as_frame(picture), av.filter.Graph()
+    form = frame.format.name
     source = graph.add_buffer(
         width=frame.width, height=frame.height, format=form, time_base=Fraction(1)
     )
@@ -70,7 +76,9 @@ def write_video(
     """Encode RGB arrays, at a steady `rate` or at `times` in seconds."""
     with av.open(f"file:{path}", "w", options=muxer) as file:
         options = {"crf": "12", "x265-params": "log-level=none", "g": "10", "cpu-used": "8"}
-        if codec == "mpeg4":
+        if codec == "libsvtav1":
+            options["preset"] = "12"
+        if codec in ("mpeg4", "mpeg2video"):
             options |= {"qmin": "1", "qmax": "1"}
         stream = file.add_stream(codec, rate, options)
         stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
@@ -80,16 +88,36 @@ def write_video(
         if setup:
             setup(stream)
         for index, picture in enumerate(pictures):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
-            frame = frame.reformat(
+            frame = as_frame(picture).reformat(
                 format=pix_fmt,
-                dst_colorspace="ITU709" if stream.codec_context.colorspace == 1 else "ITU601",
+                dst_colorspace=MATRICES.get(stream.codec_context.colorspace, "ITU601"),
                 dst_color_range=stream.codec_context.color_range or 1,
             )
             frame.pts, frame.time_base = round(times[index] * 1000) if times else index, tick
             file.mux(stream.encode(frame))
         file.mux(stream.encode(None))
     return path
+
+
+def tagged(**values):
+    """A `setup` for `write_video` that sets attributes of the encoder."""
+    return lambda stream: [setattr(stream.codec_context, *pair) for pair in values.items()]
+
+
+def write_hdr(path, pictures, curve):
+    """Encode RGB arrays as 10-bit BT.2020, with white at 203 nits, by the formulas of BT.2100."""
+    to_wide = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]
+    nits = 203 * (np.array(pictures) / 255) ** 2.4 @ np.transpose(to_wide) + 1e-9
+    if curve == "SMPTE2084":
+        power = (nits / 10_000) ** 0.1593017578125
+        signal = ((0.8359375 + 18.8515625 * power) / (1 + 18.6875 * power)) ** 78.84375
+    else:
+        scene = nits / 1000 * (nits / 1000 @ [[0.2627], [0.6780], [0.0593]]) ** (-1 / 6)
+        bright = 0.17883277 * np.log((12 * scene).clip(1) - 0.28466892) + 0.55991073
+        signal = np.where(scene <= 1 / 12, np.sqrt(3 * scene), bright)
+    tags = tagged(colorspace=9, color_primaries=9, color_trc=ColorTrc[curve])
+    deep = (signal * 65535).round().astype(np.uint16)
+    return write_video(path, deep, pix_fmt="yuv420p10le", setup=tags)
 
 
 def box(kind, *content):

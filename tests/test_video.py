@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageOps
 
 from footage import write_video
-from salvit360_nb.data.video import decoding
+from salvit360_nb.data.video import containers
 from salvit360_nb.data.video.decoding import probe
 
 
@@ -80,13 +80,13 @@ def test_a_header_that_understates_the_length(tmp_path):
 
 
 def test_a_large_file_is_measured_by_its_header(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "_LARGE", 0)
+    monkeypatch.setattr(containers, "_LARGE", 0)
     path = write_video(tmp_path / "a.mp4", numbered(60), 30, muxer={"movflags": "faststart"})
     assert (probe(path).count, probe(path).duration) == (60, 2)
     with av.open(path) as file:
         cut = [packet.pos for packet in file.demux()][40]
     path.write_bytes(path.read_bytes()[:cut])
-    with pytest.raises(ValueError, match="ends at"):
+    with pytest.raises(ValueError, match="cut short"):
         sampled(path, 8)
 
 

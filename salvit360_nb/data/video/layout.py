@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, cosine_similarity
 
-from .decoding import Eye, Frame, VideoFile, probe
+from .decoding import Frame, VideoFile, probe
+from .pictures import Eye
 from ...geometry.projections import PROJECTIONS, Projection, get_projection
 from ...geometry.sphere import Size, pixel_centres
 

@@ -21,8 +21,10 @@ from av.container import InputContainer, OutputContainer
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from torch import Tensor
 
-from .decoding import VideoFile, frame_spans, open_stream
+from .containers import open_stream
+from .decoding import VideoFile, frame_spans
 from .layout import Video
+from .planes import eye_planes, plane_views
 from .writing import VideoWriter
 from ...geometry.sphere import Size
 
@@ -39,12 +41,6 @@ def _planar(raw: av.VideoFrame, size: Size, scaler: VideoReformatter) -> av.Vide
         interpolation=Interpolation.AREA,
     )
 
-
-def _pixels(frame: av.VideoFrame) -> Iterator[Tensor]:  # each [H, W]
-    for plane in frame.planes:
-        memory = torch.frombuffer(plane, dtype=torch.uint8)
-        yield memory.as_strided((plane.height, plane.width), (plane.line_size, 1))
-
 # %% ../../../nbs/08k_remaking.ipynb #fa4a133e
 class Planes(NamedTuple):
     """One frame, and the seconds at which it appears and is replaced."""
@@ -56,17 +52,13 @@ class Planes(NamedTuple):
 
 def read_planes(video: Video, size_at: Callable[[float], Size]) -> Generator[Planes]:
     """Every frame's left eye, upright, at the size that `size_at` gives for its time."""
-    a, mirrored = video.file.orientation[0], video.file.mirrored
-    eye, scaler = video.eye, VideoReformatter()
+    scaler = VideoReformatter()
     for raw, begins, ends in frame_spans(video.file, Fraction(0)):
         if ends > begins:  # a frame that is replaced at once is never seen
-            height, width = size_at(float(begins))
-            whole = (height * eye.rows, width * eye.columns)
-            planes = _pixels(_planar(raw, whole if a else whole[::-1], scaler))
-            turned = (plane if a else plane.T for plane in planes)
-            upright = (plane.flip(mirrored) if mirrored else plane for plane in turned)
-            eyes = (p.chunk(eye.rows * eye.columns, 0 if eye.rows > 1 else 1) for p in upright)
-            yield Planes(begins, ends, [parts[eye.index] for parts in eyes])
+            stored = video.file.orientation.size(video.eye.whole(size_at(float(begins))))
+            left = (eyes[0] for eyes in eye_planes(_planar(raw, stored, scaler), video))
+            forward = (p.copy() if min(p.strides) < 0 else p for p in left)  # as tensors must run
+            yield Planes(begins, ends, [torch.from_numpy(plane) for plane in forward])
 
 # %% ../../../nbs/08k_remaking.ipynb #34bdd2d5
 def _encoded(
@@ -139,8 +131,8 @@ class RemakeWriter(VideoWriter):
     def write_planes(self, planes: Planes) -> None:
         """Add a frame of the writer's size."""
         frame = av.VideoFrame(self._stream.width, self._stream.height, "yuv420p")
-        for ours, theirs in zip(_pixels(frame), planes.yuv, strict=True):
-            ours.copy_(theirs)
+        for ours, theirs in zip(plane_views(frame), planes.yuv, strict=True):
+            ours[:] = theirs.numpy()
         frame.pts, frame.time_base = round(planes.begins / self._clock), self._clock
         frame.duration = round((planes.ends - planes.begins) / self._clock)
         self._write_sound(planes.ends)
