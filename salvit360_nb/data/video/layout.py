@@ -7,18 +7,18 @@ __all__ = ['STEREO', 'Video', 'open_video']
 
 # %% ../../../nbs/08b_layout.ipynb #fc43b1b7
 import struct
+from collections import Counter
 from collections.abc import Generator
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, cosine_similarity
 
+from .clues import doubt_about_erp, has_plain_sides, likeness, seen_stereo
 from .decoding import Frame, VideoFile, probe
 from .pictures import Eye
 from ...geometry.projections import PROJECTIONS, Projection, get_projection
-from ...geometry.sphere import Size, pixel_centres
+from ...geometry.sphere import Size
 
 # %% ../../../nbs/08b_layout.ipynb #8be02362
 STEREO = {"mono": (1, 1), "tb": (2, 1), "sbs": (1, 2)}  # rows and columns of eyes
@@ -48,55 +48,54 @@ def _tagged_stereo(file: VideoFile) -> tuple[int | None, bool]:
     return (None if kind == 8 else kind), bool(flags & 1)  # 8 stands for "unspecified"
 
 # %% ../../../nbs/08b_layout.ipynb #3308a24a
-def _likeness(grey: Tensor, axis: int) -> float:
-    """The correlation between the two halves of pictures [F, H, W]."""
-    first, second = (half - half.mean(-1, keepdim=True) for half in grey.chunk(2, axis))
-    shifted = torch.stack([second.roll(shift, -1) for shift in (-8, -4, 0, 4, 8)])
-    first, shifted = avg_pool2d(first, 8).flatten(), avg_pool2d(shifted, 8).flatten(1)
-    return cosine_similarity(first, shifted).max().item() if first.std() > 1 else 0.0
+_LOOK = (256, 512)
 
 
-def _stereo_from_picture(grey: Tensor) -> str:
-    top_bottom, side_by_side = _likeness(grey, 1), _likeness(grey, 2)
-    return "tb" if top_bottom > 0.8 else "sbs" if side_by_side > 0.92 else "mono"
+def _is_telling(grey: Tensor) -> bool:
+    return bool(grey.std() > 8) and not has_plain_sides(grey)
+
+
+def _witnesses(file: VideoFile) -> list[Tensor]:  # each [H, W]
+    """The grey pictures that say most about a file's layout."""
+    greys = list(file.glimpses(min(file.count, 3), _LOOK).float().mean(1))
+    if not all(map(_is_telling, greys)) and file.count > 1:
+        fps = 7 / float(file.duration)  # each start falls just before a moment that is due
+        moments = (next(file.frames(fps, max(k - 0.01, 0) / fps, punctual=True)) for k in range(7))
+        greys = [frame.picture(_LOOK).float().mean(0) for frame in moments]
+    return list(filter(_is_telling, greys)) or [grey for grey in greys if grey.std() > 1]
 
 # %% ../../../nbs/08b_layout.ipynb #35bd0c94
-def _differ(a: Tensor, b: Tensor) -> float:
-    return (a - b).abs().mean().item()
+def _doubt(greys: list[Tensor], aspect: float, stereo: str) -> str | None:
+    """The commonest reason why the first eye is not ERP, unless most pictures give none."""
+    rows, columns = STEREO[stereo]
+    eyes = (grey.chunk(rows)[0].chunk(columns, 1)[0] for grey in greys)
+    doubts = Counter(doubt_about_erp(eye, aspect * rows / columns) for eye in eyes)
+    for_erp = doubts.pop(None, 0)
+    return doubts.most_common(1)[0][0] if doubts and doubts.total() >= for_erp else None
 
 
-def _doubt_about_erp(grey: Tensor, aspect: float) -> str | None:
-    """Why pictures [F, H, W] of one eye are not equirectangular, or None if they seem to be."""
-    sides, poles = grey[..., [0, -1]], grey[:, [0, -1]]
-    if _differ(grey[..., 0], grey[..., -1]) > 1.7 * (1 + _differ(sides, grey[..., [2, -3]])):
-        return "its left and right edges do not join (a cubemap, EAC, 180° or flat picture?)"
-
-    change = grey.diff(dim=-1).abs().mean((0, 2))  # along each row
-    quarter_turn = poles.roll(grey.shape[-1] // 4, -1)
-    mirrored = _differ(poles, poles.flip(-1)) < 0.55 * _differ(poles, quarter_turn)
-    if change[[0, -1]].max() > (0.23 if mirrored else 0.5) * (0.5 + change.mean()):
-        return "its top and bottom rows are not poles (a TSP, fisheye or flat picture?)"
-
-    bars = grey[:, [0, 1, 2, -3, -2, -1]].max() < 6
-    if (bars or sides.std(1).mean() < 4) and abs(aspect - 2) > 0.04:
-        return "it has plain borders and is not 2:1 (a flat picture, or black bars to crop?)"
-    u, v = pixel_centres((grey.shape[1], grey.shape[2])).unbind(-1)
-    radius = (u * 2 % 1 - 0.5).hypot(v - 0.5) * 2  # from the centre of the nearer half
-    if grey[:, radius > 1.08].mean() < 0.1 * grey[:, (radius > 0.7) & (radius < 0.9)].mean():
-        return "it shows two discs on black (an unstitched dual-fisheye picture?)"
-    return None
+def _require_erp(file: VideoFile, greys: list[Tensor], stereo: str) -> None:
+    doubt = _doubt(greys, file.aspect, stereo)
+    if greys and stereo == "mono" and not 1.6 < file.aspect < 2.5:
+        doubt = doubt or f"its shape is {file.aspect:.2g}:1, not 2:1 (does it need --stereo?)"
+    if doubt:
+        raise ValueError(
+            f"{file}: has no 360° tag, and {doubt}; if it is a whole sphere, "
+            f"pass --projection {'|'.join(PROJECTIONS)}"
+        )
 
 # %% ../../../nbs/08b_layout.ipynb #9590411b
-def _first_eye(grey: Tensor, aspect: float, stereo: str) -> tuple[Tensor, float]:
-    rows, columns = STEREO[stereo]
-    return grey[:, : grey.shape[1] // rows, : grey.shape[2] // columns], aspect * rows / columns
-
-
-def _tag_is_left_over(grey: Tensor, aspect: float, stereo: str, is_erp: bool) -> bool:
-    if stereo == "mono" or _likeness(grey, 1 if stereo == "tb" else 2) > 0.7:
-        return False
-    eye_is_sphere = not _doubt_about_erp(*_first_eye(grey, aspect, stereo))
-    return not is_erp or (not eye_is_sphere and not _doubt_about_erp(grey, aspect))
+def _stereo(file: VideoFile, greys: list[Tensor], packing: int | None, is_erp: bool) -> str:
+    if packing is None:
+        votes = Counter(seen_stereo(grey, file.aspect) for grey in greys)
+        return max(STEREO, key=votes.__getitem__)  # mono, if there are no votes
+    if packing > 2:
+        raise ValueError(f"{file}: its eyes are interleaved; export it as mono or top-bottom")
+    tagged = ("mono", "sbs", "tb")[packing]
+    if tagged == "mono" or not greys or any(likeness(grey, tagged) > 0.6 for grey in greys):
+        return tagged
+    only_uncut = _doubt(greys, file.aspect, tagged) and not _doubt(greys, file.aspect, "mono")
+    return "mono" if only_uncut or not is_erp else tagged
 
 # %% ../../../nbs/08b_layout.ipynb #2b3e0a3c
 @dataclass(frozen=True)
@@ -133,28 +132,14 @@ def open_video(
         if value != "auto" and value not in known:
             raise ValueError(f"unknown {name} {value!r}; choose from auto, {', '.join(known)}")
     file = probe(path)
+    packing, swapped = _tagged_stereo(file)
     if projection == "auto":
         projection = _tagged_projection(file) or "auto"
-    if "auto" in (projection, stereo):
-        grey = file.glimpses(min(file.count, 3), (256, 512)).float().mean(1)
-
-    packing, swapped = _tagged_stereo(file)
-    if stereo == "auto" and packing is None:
-        stereo = _stereo_from_picture(grey)
-    elif stereo == "auto" and packing is not None:
-        if packing > 2:
-            raise ValueError(f"{path}: its eyes are interleaved; export it as mono or top-bottom")
-        stereo = ("mono", "sbs", "tb")[packing]
-        if _tag_is_left_over(grey, file.aspect, stereo, projection in ("auto", "erp")):
-            stereo = "mono"
-
+    greys = _witnesses(file) if "auto" in (projection, stereo) else []
+    if stereo == "auto":
+        stereo = _stereo(file, greys, packing, projection in ("auto", "erp"))
     if projection == "auto":
-        if doubt := _doubt_about_erp(*_first_eye(grey, file.aspect, stereo)):
-            raise ValueError(
-                f"{path}: has no 360° tag, and {doubt}; if it is a whole sphere, "
-                f"pass --projection {'|'.join(PROJECTIONS)}"
-            )
+        _require_erp(file, greys, stereo)
         projection = "erp"
-    return Video(
-        file, projection, stereo, Eye(*STEREO[stereo], 1 if swapped and stereo != "mono" else 0)
-    )
+    eye = Eye(*STEREO[stereo], 1 if swapped and stereo != "mono" else 0)
+    return Video(file, projection, stereo, eye)
