@@ -420,6 +420,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                'salvit360_nb/data/video/layout.py'),
                                                 'salvit360_nb.data.video.layout._doubt': ( 'layout.html#_doubt',
                                                                                            'salvit360_nb/data/video/layout.py'),
+                                                'salvit360_nb.data.video.layout._has_erp_shape': ( 'layout.html#_has_erp_shape',
+                                                                                                   'salvit360_nb/data/video/layout.py'),
                                                 'salvit360_nb.data.video.layout._is_telling': ( 'layout.html#_is_telling',
                                                                                                 'salvit360_nb/data/video/layout.py'),
                                                 'salvit360_nb.data.video.layout._require_erp': ( 'layout.html#_require_erp',

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from footage import filtered, real, tag_mp4, v360, write_video
+from footage import filtered, real, tag_mp4, tagged, v360, write_video
+from salvit360_nb.data.synthetic import Scene
 from salvit360_nb.data.video.layout import open_video
 
 
@@ -90,9 +91,67 @@ def test_non_square_pixels(tmp_path, pictures):
     assert shows(video, pictures[0])
 
 
-def test_a_panorama_that_opens_on_black_is_accepted(tmp_path, pictures):
-    path = write_video(tmp_path / "a.mp4", [0 * pictures[0]] * 10 + pictures)
+@pytest.mark.parametrize("eyes", [1, 2])
+@pytest.mark.parametrize("opening", ["black", "title", "fade"])
+def test_an_opening_does_not_decide_even_if_it_is_the_only_keyframe(
+    tmp_path, pictures, opening, eyes
+):
+    film = np.concatenate([pictures[0][::2, ::2]] * eyes)
+    first = np.zeros_like(film)
+    first[40:60, 80:180] = 255 * (opening == "title")
+    frames = [
+        (film * (k / 12) ** 4).astype("u1") if opening == "fade" else first for k in range(12)
+    ]
+    one_keyframe = tagged(options={"sc_threshold": "0", "crf": "18"})
+    path = write_video(tmp_path / "a.mp4", frames + [film] * 4, setup=one_keyframe)
+    assert layout(open_video(path)) == ("erp", "mono" if eyes == 1 else "tb")
+
+
+def test_flat_video_that_opens_on_black_is_refused(tmp_path, pictures):
+    flat = not_erp(pictures[0])["flat"]
+    with pytest.raises(ValueError, match="flat"):
+        open_video(write_video(tmp_path / "a.mp4", [0 * flat] * 30 + [flat] * 6))
+
+
+def test_one_flat_title_among_the_panoramas_is_outvoted(tmp_path, pictures):
+    title = filtered(pictures[0], "v360", "e:flat:w=512:h=256")
+    path = write_video(tmp_path / "a.mp4", [title] * 10 + pictures)
     assert layout(open_video(path)) == ("erp", "mono")
+
+
+@pytest.mark.parametrize("logo", ["disc", "banner", "both poles"])
+def test_a_logo_at_the_nadir_is_accepted(tmp_path, pictures, logo):
+    picture = pictures[0].copy()
+    if logo == "banner":
+        picture[-30:, 180:330] = 255
+        picture[-22:-8, 190:320:4] = 0
+    else:  # a disc on the ground is a band in the picture; this one has lettering around it
+        picture[-36:], picture[-30:-15, 4::8] = 0, 255
+        picture[: 20 * (logo == "both poles")] = 0
+    assert layout(open_video(write_video(tmp_path / "a.mp4", [picture] * 2))) == ("erp", "mono")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_small_and_coarse_copies_are_accepted(tmp_path, seed):
+    scene = Scene(seed, (120, 240))
+    assert layout(open_video(scene.save(tmp_path / "a.mp4", 1, 2))) == ("erp", "mono")
+    picture = Scene(seed, (256, 512)).frame(0).permute(1, 2, 0).numpy()
+    coarse = {"codec": "mjpeg", "pix_fmt": "yuvj420p", "setup": tagged(qmin=25, qmax=25)}
+    assert layout(open_video(write_video(tmp_path / "a.avi", [picture], **coarse)))[0] == "erp"
+
+
+def test_eyes_that_differ_by_depth_and_exposure_are_still_stereo(tmp_path, pictures):
+    shift = (6 + 6 * np.sin(np.arange(512) / 40)).astype(int)  # up to 8°
+    other = (0.85 * pictures[0][:, (np.arange(512) + shift) % 512]).astype("u1")
+    for stereo, axis in [("tb", 0), ("sbs", 1)]:
+        path = write_video(tmp_path / "a.mp4", [np.concatenate([pictures[0], other], axis)])
+        assert layout(open_video(path)) == ("erp", stereo)
+
+
+def test_eyes_that_are_nothing_alike_are_not_read_as_one_sphere(tmp_path, pictures):
+    path = write_video(tmp_path / "a.mp4", [np.concatenate([pictures[0], 255 - pictures[0]])])
+    with pytest.raises(ValueError, match="--stereo"):
+        open_video(path)
 
 
 @pytest.mark.parametrize("eyes", [1, 2])
@@ -113,13 +172,38 @@ def not_erp(picture):
         "flat": flat,
         "boxed": np.pad(flat, ((20, 20), (40, 40), (0, 0))),
         "fisheye": filtered(picture, "v360", "e:dfisheye:w=512:h=256") * discs,
+        "slide": np.pad(flat[::2, ::2], ((61, 60), (136, 136), (0, 0)), constant_values=255),
+        "180": picture[:, 128:384],
+        "180 stereo": np.concatenate([picture[:, 128:384], picture[:, 130:386]], 1),
+        "eac stereo": np.concatenate([v360(picture, "eac", 256)] * 2),
+        "strip": picture[64:192],
     }
 
 
-@pytest.mark.parametrize("kind", ["cubemap", "rcmp", "eac", "tsp", "flat", "boxed", "fisheye"])
-def test_an_untagged_picture_that_is_not_erp_is_refused(tmp_path, pictures, kind):
-    with pytest.raises(ValueError, match="--projection"):
-        open_video(write_video(tmp_path / "a.mp4", [not_erp(pictures[0])[kind]] * 2))
+CAUSES = {
+    "cubemap": "try --projection cubemap",
+    "rcmp": "or rcmp",
+    "eac": "try --projection eac",
+    "eac stereo": "try --projection eac",
+    "tsp": "try --projection tsp",
+    "flat": "flat",
+    "boxed": "black bars",
+    "slide": "flat",
+    "fisheye": "dual fisheye",
+    "180": "180°",
+    "180 stereo": "180°",
+    "strip": "part of a sphere",
+}
+
+
+@pytest.mark.parametrize("kind", CAUSES)
+def test_an_untagged_picture_that_is_not_erp_is_refused_unless_a_flag_says_so(
+    tmp_path, pictures, kind
+):
+    path = write_video(tmp_path / "a.mp4", [not_erp(pictures[0])[kind]] * 2)
+    with pytest.raises(ValueError, match=f"a.mp4: .*{CAUSES[kind]}.*pass --projection"):
+        open_video(path)
+    assert layout(open_video(path, "erp", "mono")) == ("erp", "mono")
 
 
 def test_real_clips():
@@ -138,3 +222,11 @@ def test_real_clips():
 def test_every_real_panorama_is_accepted():
     paths = [*real("panoramas").glob("*.jpg"), *real("sphere-gaze/images").glob("*.jpg")]
     assert [layout(open_video(path)) for path in paths] == [("erp", "mono")] * 30
+
+
+def test_real_photographs_are_refused():
+    paths = sorted(real("flat-gaze").glob("*/stimuli/*"))[::20]
+    assert len(paths) == 85
+    for path in paths:
+        with pytest.raises(ValueError, match="no 360° tag"):
+            open_video(path)

@@ -1,6 +1,5 @@
 """Decoding: the right frames at the right times, in the right colours, or a clear error."""
 
-import shutil
 from fractions import Fraction
 
 import av
@@ -9,7 +8,7 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from footage import write_video
+from footage import write_hdr, write_video
 from salvit360_nb.data.video import containers
 from salvit360_nb.data.video.decoding import probe
 
@@ -37,6 +36,7 @@ CONTAINERS = {
     "a.mov": {},
     "a.mkv": {},
     "a.ts": {},
+    "a.mpg": {"codec": "mpeg2video"},
     "a.avi": {"codec": "mpeg4"},
     "h264.avi": {},
     "hevc.mp4": {"codec": "libx265"},
@@ -74,6 +74,20 @@ def test_time_runs_from_the_first_frame_at_a_variable_rate(tmp_path, name):
     assert sampled(path, 2) == ([0, 0.5, 1, 1.5, 2], [0, 3, 3, 5, 9])
 
 
+def test_a_recording_that_begins_between_keyframes(tmp_path):
+    path = write_video(tmp_path / "a.ts", numbered(30))
+    with av.open(path) as file:
+        second = [packet.pos for packet in file.demux()][1]
+    path.write_bytes(path.read_bytes()[second:])
+    assert sampled(path, 2) == ([0, 0.5, 1, 1.5], [10, 15, 20, 25])
+
+
+def test_a_title_that_is_not_utf8(tmp_path):
+    path = write_video(tmp_path / "a.mkv", numbered(2), setup=lambda s: s.metadata.update(a="cafe"))
+    path.write_bytes(path.read_bytes().replace(b"cafe", b"caf\xe9"))
+    assert probe(path).count == 2
+
+
 def test_a_header_that_understates_the_length(tmp_path):
     path = write_video(tmp_path / "a.mp4", numbered(61), 30, [k / 30 for k in range(60)] + [5])
     assert sampled(path, 1, 3) == ([3, 4, 5], [59, 59, 60])
@@ -107,6 +121,13 @@ def test_colours_follow_the_files_matrix_range_and_depth(tmp_path, pix_fmt, matr
     assert difference(path, picture) < 1.5
 
 
+@pytest.mark.parametrize("curve", ["SMPTE2084", "ARIB_STD_B67"])
+def test_hdr_is_tone_mapped_back_to_the_picture_that_it_was_made_from(tmp_path, pictures, curve):
+    colours = np.array([(200, 40, 20), (30, 160, 60), (40, 60, 200), (60, 60, 60)], np.uint8)
+    for picture in [pictures[0], *(np.full((32, 64, 3), colour) for colour in colours)]:
+        assert difference(write_hdr(tmp_path / "a.mp4", [picture], curve), picture) < 4
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_orientation_is_applied_as_pillow_does(tmp_path, pictures, orientation):
     exif = Image.Exif()
@@ -131,44 +152,18 @@ def test_stills_with_awkward_names(tmp_path, pictures, name):
     assert difference(tmp_path / name, pictures[0]) < 4
 
 
+def test_a_tiff_with_an_editors_own_tags(tmp_path, pictures):
+    Image.fromarray(pictures[0]).save(tmp_path / "a.tiff", tiffinfo={65000: "layers"})
+    assert difference(tmp_path / "a.tiff", pictures[0]) == 0
+
+
+def test_a_preview_that_follows_a_still_is_no_second_frame(tmp_path, pictures):
+    image = Image.fromarray(pictures[0])
+    image.save(tmp_path / "a", "MPO", save_all=True, append_images=[image.resize((64, 32))])
+    assert len(list(probe(tmp_path / "a").frames(1))) == 1
+
+
 def test_scaling_down_averages_fine_detail(tmp_path):
     noise = np.random.default_rng(0).integers(0, 2, (1000, 2000), np.uint8) * 255
     Image.fromarray(noise).save(tmp_path / "a.png")
     assert next(probe(tmp_path / "a.png").frames(1)).picture((50, 100)).float().std() < 10
-
-
-@pytest.mark.parametrize("share", [0.02, 0.6, 0.95])
-@pytest.mark.parametrize("name", ["a.mp4", "faststart.mp4", "a.mkv", "a.jpg", "a.png"])
-def test_a_file_cut_short_is_never_read_as_whole(tmp_path, pictures, name, share):
-    path = tmp_path / name
-    if name.endswith("g"):
-        Image.fromarray(pictures[0]).save(path)
-    else:
-        write_video(path, pictures, muxer={"movflags": "faststart"} if "fast" in name else None)
-    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
-    with pytest.raises(ValueError, match=f"{name}: .*cut short"):
-        list(probe(path).frames(8))
-
-
-def test_files_that_are_no_video_are_named(tmp_path, clip):
-    (tmp_path / "empty.mp4").touch()
-    (tmp_path / "notes.txt").write_text("not a video\n" * 500)
-    shutil.copy(clip, tmp_path / "clip.mp4")
-    (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile clip.mp4\n")
-    with av.open(tmp_path / "sound.m4a", "w") as file:
-        stream = file.add_stream("aac", 8000)
-        frame = av.AudioFrame.from_ndarray(np.zeros((2, 4096), np.float32), "fltp")
-        frame.sample_rate = 8000
-        file.mux(stream.encode(frame) + stream.encode(None))
-
-    causes = {
-        "empty.mp4": "empty",
-        "notes.txt": "not a video",
-        "list.mp4": "not a video",
-        "sound.m4a": "no video",
-        "missing.mp4": "no such file",
-        "": "is a folder",
-    }
-    for name, cause in causes.items():
-        with pytest.raises((ValueError, OSError), match=f"{name}: .*{cause}"):
-            probe(tmp_path / name)

@@ -78,7 +78,7 @@ def _has_discs(grey: Tensor) -> bool:
 
 
 def _is_mirrored(row: Tensor) -> bool:
-    return _differ(row, row.flip(0)) < 0.4 * _differ(row, row.roll(64))
+    return _differ(row, row.flip(0)) < 0.45 * _differ(row, row.roll(64))
 
 # %% ../../../nbs/08b2_clues.ipynb #93edd1af
 def has_plain_sides(grey: Tensor) -> bool:
@@ -97,11 +97,12 @@ def doubt_about_erp(grey: Tensor, aspect: float) -> str | None:
     if bars and abs(aspect - 2) > 0.04:
         return "it is blank above and below, and not 2:1 (black bars to crop?)"
     suspect = bars or aspect < 1.5 or likeness(grey, "sbs") > 0.72
-    if _seam(small) > (0.6 if suspect else 1.2):
-        return _unjoined(small)
-    ends = [(_pole(end), _is_mirrored(end[0])) for end in (small, small.flip(0))]
-    if any(pole > 0.25 and mirrored for pole, mirrored in ends):
+    seam = _seam(small) * (2.5 if suspect else 1)
+    ends = sorted((_pole(end), _is_mirrored(end[0])) for end in (small, small.flip(0)))
+    if seam < 1.2 and any(pole > 0.25 and mirrored for pole, mirrored in ends):
         return "its top or bottom row is a mirror image (try --projection tsp)"
-    if max(ends)[0] > 0.5 or min(ends)[0] > 0.2:
-        return "its top and bottom rows are not poles (a flat picture, part of a sphere, or TSP?)"
-    return None
+    if seam + 2 * ends[1][0] + ends[0][0] < 1.7:
+        return None
+    if seam > 1:
+        return _unjoined(small)
+    return "its top and bottom rows are not poles (a flat picture, part of a sphere, or TSP?)"

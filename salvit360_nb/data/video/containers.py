@@ -25,8 +25,11 @@ _TOO_LARGE = (
     f"its frames have more than {MAX_PIXELS // 10**6} million pixels; "
     "scale it down (4096 pixels across is plenty for the models)"
 )
+_UNDECODABLE = "is stored in a way that FFmpeg cannot decode; save it as JPEG, PNG or H.264"
 _CAUSES = {  # words in FFmpeg's log, and what they mean
     "Picture size": _TOO_LARGE,
+    "Unknown compression": _UNDECODABLE,
+    "invalid TIFF header": _UNDECODABLE,
     "external track": "its pictures are in another file; export it as a self-contained video",
 }
 _listening = RLock()  # the log's settings belong to the whole process
@@ -96,7 +99,7 @@ def _container(path: Path, hardware: str | None) -> Iterator[InputContainer]:
 def _main_stream(path: Path, container: InputContainer) -> av.VideoStream:
     streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     if not (streams := [s for s in streams if s.codec_context is not None]):
-        raise ValueError(f"{path}: holds no video that FFmpeg can decode")
+        raise ValueError(f"{path}: holds no video that FFmpeg can decode, or is cut short")
     if streams[0].disposition & Disposition.dependent:
         raise ValueError(f"{path}: is stored as tiles, as HEIC often is; save it as JPEG or PNG")
     stream = max(streams, key=lambda s: (s.name not in _PICTURE_CODECS, s.width * s.height))
@@ -116,10 +119,7 @@ def open_stream(
         except MemoryError as error:
             raise ValueError(f"{path}: too little memory for its frames; scale it down") from error
         except av.error.PatchWelcomeError as error:
-            raise ValueError(
-                f"{path}: is compressed in a way that FFmpeg cannot decode; "
-                "save it as JPEG, PNG or H.264"
-            ) from error
+            raise ValueError(f"{path}: {_UNDECODABLE}") from error
         except av.FFmpegError as error:
             raise damaged(path, error.strerror or "cannot be decoded") from error
 
@@ -213,7 +213,7 @@ def whole_frames(
     path: Path, container: InputContainer, stream: av.VideoStream
 ) -> Iterator[av.VideoFrame]:
     """Decode a stream, stopping at the first sign of damage."""
-    if is_still(container) or stream.name in _PICTURE_CODECS:
+    if stream.name in _PICTURE_CODECS:
         stream.codec_context.options = {"err_detect": "explode+crccheck"}
     overlooks_gaps = stream.name == "hevc" and container.format.name != "mpegts"  # TS may pad
     following = 0

@@ -62,7 +62,8 @@ def _decode(file: "VideoFile", start: Fraction) -> _Timed:
     """Frames and their times, from a keyframe at or before `start`."""
     with open_stream(file.path, file.hardware) as (container, stream):
         stream.codec_context.thread_type = "AUTO"
-        if seeking := start > 0 and not file.still:
+        # After a seek, the old MPEG-PS container can give a frame its neighbour's timestamp.
+        if seeking := start > 0 and not file.still and container.format.name != "mpeg":
             container.seek(file.origin + int(start / file.tick), stream=stream)
         for raw in whole_frames(file.path, container, stream):
             time = ((raw.pts or 0) - file.origin) * file.tick
@@ -70,6 +71,8 @@ def _decode(file: "VideoFile", start: Fraction) -> _Timed:
                 break
             seeking = False
             yield raw, time
+            if file.still:  # a preview may follow it
+                return
     if seeking:  # a container without an index overshot: go further back
         yield from _decode(file, start - max(start / 8, Fraction(2)))
 

@@ -74,9 +74,13 @@ def _doubt(greys: list[Tensor], aspect: float, stereo: str) -> str | None:
     return doubts.most_common(1)[0][0] if doubts and doubts.total() >= for_erp else None
 
 
+def _has_erp_shape(file: VideoFile) -> bool:
+    return 1.6 < file.aspect < 2.5
+
+
 def _require_erp(file: VideoFile, greys: list[Tensor], stereo: str) -> None:
     doubt = _doubt(greys, file.aspect, stereo)
-    if greys and stereo == "mono" and not 1.6 < file.aspect < 2.5:
+    if greys and stereo == "mono" and not _has_erp_shape(file):
         doubt = doubt or f"its shape is {file.aspect:.2g}:1, not 2:1 (does it need --stereo?)"
     if doubt:
         raise ValueError(
@@ -94,8 +98,9 @@ def _stereo(file: VideoFile, greys: list[Tensor], packing: int | None, is_erp: b
     tagged = ("mono", "sbs", "tb")[packing]
     if tagged == "mono" or not greys or any(likeness(grey, tagged) > 0.6 for grey in greys):
         return tagged
-    only_uncut = _doubt(greys, file.aspect, tagged) and not _doubt(greys, file.aspect, "mono")
-    return "mono" if only_uncut or not is_erp else tagged
+    better_uncut = _has_erp_shape(file) or _doubt(greys, file.aspect, tagged)
+    left_over = not is_erp or (better_uncut and not _doubt(greys, file.aspect, "mono"))
+    return "mono" if left_over else tagged
 
 # %% ../../../nbs/08b_layout.ipynb #2b3e0a3c
 @dataclass(frozen=True)

@@ -102,7 +102,8 @@ _EXACT = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CH
 
 def to_rgb(raw: av.VideoFrame, size: Size, scaler: VideoReformatter, rough: bool = False) -> Pixels:
     """A decoded frame in ordinary 8-bit RGB [H, W, 3]; `rough` is quicker, but less exact."""
-    nits, how = _HDR.get(raw.color_trc), Interpolation.AREA if rough else _EXACT
+    nits = _HDR.get(raw.color_trc)
+    how = Interpolation.AREA if rough or nits else _EXACT  # which spoils colours at 16 bits
     form = "rgb48le" if nits else "rgb24"
     pixels = scaler.reformat(raw, size[1], size[0], form, interpolation=how).to_ndarray()
     if nits is None:
