@@ -176,6 +176,7 @@ def not_erp(picture):
         "180": picture[:, 128:384],
         "180 stereo": np.concatenate([picture[:, 128:384], picture[:, 130:386]], 1),
         "eac stereo": np.concatenate([v360(picture, "eac", 256)] * 2),
+        "horizon": picture[50:200, 50:350],
         "strip": picture[64:192],
     }
 
@@ -189,6 +190,7 @@ CAUSES = {
     "flat": "flat",
     "boxed": "black bars",
     "slide": "flat",
+    "horizon": "flat",
     "fisheye": "dual fisheye",
     "180": "180°",
     "180 stereo": "180°",

@@ -129,13 +129,16 @@ def test_hdr_is_tone_mapped_back_to_the_picture_that_it_was_made_from(tmp_path, 
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_orientation_is_applied_as_pillow_does(tmp_path, pictures, orientation):
+@pytest.mark.parametrize("name", ["a.jpg", "a.tiff"])
+def test_exif_orientation_is_applied_as_pillow_does(tmp_path, pictures, name, orientation):
     exif = Image.Exif()
     exif[0x0112] = orientation
-    Image.fromarray(pictures[0]).save(tmp_path / "a.jpg", exif=exif, quality=98)
-    upright = np.array(ImageOps.exif_transpose(Image.open(tmp_path / "a.jpg")))
-    assert probe(tmp_path / "a.jpg").size == upright.shape[:2]
-    assert difference(tmp_path / "a.jpg", upright) < 2
+    Image.fromarray(pictures[0]).save(path := tmp_path / "a.jpg", exif=exif, quality=98)
+    upright = np.array(ImageOps.exif_transpose(Image.open(path)))
+    if name == "a.tiff":
+        Image.fromarray(pictures[0]).save(path := tmp_path / name, exif=exif)
+    assert probe(path).size == upright.shape[:2]
+    assert difference(path, upright) < 2
 
 
 def test_a_rotation_flag_is_applied(tmp_path, pictures):

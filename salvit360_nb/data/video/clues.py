@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool1d, pad
 
+from ...geometry.projections import get_projection
 from ...geometry.sphere import pixel_centres
 
 # %% ../../../nbs/08b2_clues.ipynb #38f1a376
@@ -57,20 +58,25 @@ def _pole(small: Tensor) -> float:
     return along / (_differ(small[0], small[3]) + 1)
 
 # %% ../../../nbs/08b2_clues.ipynb #30f67ee2
-def _is_cut(small: Tensor, row: int) -> bool:
-    """Whether the picture breaks off just above a row."""
-    across = _differ(small[row - 2], small[row + 1])
-    return across > 1.5 * _differ(small[[row - 5, row + 1]], small[[row - 2, row + 4]])
+def _rim(grid: Tensor, depth: int = 0) -> Tensor:
+    return torch.cat([grid[depth], grid[-1 - depth], grid[:, depth], grid[:, -1 - depth]])
 
 
-def _unjoined(small: Tensor) -> str:
-    if not _is_cut(small, 64):
-        return "its left and right edges do not join (a flat, 180° or fisheye picture?)"
-    if _is_cut(small[:64].T, 85):
-        return "it looks like six separate faces (try --projection cubemap)"
-    return "it looks like two strips of faces (try --projection eac, as YouTube uses, or rcmp)"
+def _misfit(small: Tensor, name: str) -> float:
+    """Near 0 if the rim joins up as it does in this projection, and near 1 by chance."""
+    projection = get_projection(name, (128, 256))
+    xyz = projection.to_xyz(pixel_centres((128, 256)))
+    u, v = projection.to_uv(2 * _rim(xyz) - _rim(xyz, 1)).unbind(-1)
+    beyond = small[(v * 128).long().clamp(0, 127), (u * 256).long().clamp(0, 255)]
+    return _differ(_rim(small), beyond) / (_differ(_rim(small), beyond.roll(43)) + 1e-6)
 
 
+_CUBES = {
+    "cubemap": "it looks like six separate faces (try --projection cubemap)",
+    "rcmp": "it looks like two strips of faces (try --projection eac, as YouTube uses, or rcmp)",
+}
+
+# %% ../../../nbs/08b2_clues.ipynb #bedc6462
 def _has_discs(grey: Tensor) -> bool:
     u, v = pixel_centres((grey.shape[0], grey.shape[1])).unbind(-1)
     radius = (u * 2 % 1 - 0.5).hypot(v - 0.5) * 2  # from the centre of the nearer half
@@ -103,6 +109,9 @@ def doubt_about_erp(grey: Tensor, aspect: float) -> str | None:
         return "its top or bottom row is a mirror image (try --projection tsp)"
     if seam + 2 * ends[1][0] + ends[0][0] < 1.7:
         return None
+    misfit, cube = min((_misfit(small, name), name) for name in _CUBES)
+    if misfit < 0.45:
+        return _CUBES[cube]
     if seam > 1:
-        return _unjoined(small)
+        return "its left and right edges do not join (a flat, 180° or fisheye picture?)"
     return "its top and bottom rows are not poles (a flat picture, part of a sphere, or TSP?)"

@@ -7,6 +7,7 @@ __all__ = ['MAX_PIXELS', 'SLACK', 'MAX_HOURS', 'damaged', 'ffmpeg_log', 'is_stil
 
 # %% ../../../nbs/08a2_containers.ipynb #3ad8bc5e
 import struct
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fractions import Fraction
@@ -18,6 +19,7 @@ import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition
+from PIL.TiffImagePlugin import TILEWIDTH, TiffImageFile
 
 # %% ../../../nbs/08a2_containers.ipynb #0d91e50c
 MAX_PIXELS = 250_000_000
@@ -28,7 +30,6 @@ _TOO_LARGE = (
 _UNDECODABLE = "is stored in a way that FFmpeg cannot decode; save it as JPEG, PNG or H.264"
 _CAUSES = {  # words in FFmpeg's log, and what they mean
     "Picture size": _TOO_LARGE,
-    "Unknown compression": _UNDECODABLE,
     "invalid TIFF header": _UNDECODABLE,
     "external track": "its pictures are in another file; export it as a self-contained video",
 }
@@ -96,6 +97,16 @@ def _container(path: Path, hardware: str | None) -> Iterator[InputContainer]:
             yield container
 
 # %% ../../../nbs/08a2_containers.ipynb #9bf18ea3
+def _require_plain_tiff(path: Path) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"), TiffImageFile(path) as image:
+            tiled, kind = TILEWIDTH in image.tag_v2, image.info["compression"]
+    except (SyntaxError, OSError) as error:
+        raise ValueError(f"{path}: is cut short, or {_UNDECODABLE}") from error
+    if tiled or kind not in ("raw", "packbits", "tiff_lzw", "tiff_deflate", "tiff_adobe_deflate"):
+        raise ValueError(f"{path}: {_UNDECODABLE}")
+
+
 def _main_stream(path: Path, container: InputContainer) -> av.VideoStream:
     streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
     if not (streams := [s for s in streams if s.codec_context is not None]):
@@ -105,9 +116,11 @@ def _main_stream(path: Path, container: InputContainer) -> av.VideoStream:
     stream = max(streams, key=lambda s: (s.name not in _PICTURE_CODECS, s.width * s.height))
     if stream.width * stream.height > MAX_PIXELS:
         raise ValueError(f"{path}: {_TOO_LARGE}")
+    if stream.name == "tiff" and is_still(container):
+        _require_plain_tiff(path)
     return stream
 
-
+# %% ../../../nbs/08a2_containers.ipynb #70693d40
 @contextmanager
 def open_stream(
     path: Path, hardware: str | None = None
