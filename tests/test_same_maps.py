@@ -158,7 +158,7 @@ def test_hdr(maps_of, clean, frames, tmp_path, curve):
 
 def test_grey(maps_of, clean, frames, tmp_path):
     path = write_video(tmp_path / "grey.mkv", frames, codec="ffv1", pix_fmt="gray")
-    assert cc(maps_of(path), clean).min() >= 0.8
+    assert cc(maps_of(path), clean).min() >= 0.95
 
 
 def test_one_frame_of_8k(maps_of, clean, frames, tmp_path):
