@@ -11,7 +11,7 @@ lab: $(READY)  ## Open JupyterLab on the tour
 	$(BIN)/jupyter lab nbs/00_tour.ipynb
 
 test: check  ## The checks, then every test and every notebook
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 check: $(READY)  ## Style, types and import layers
 	$(BIN)/ruff format --check

@@ -28,7 +28,8 @@ from salvit360_nb.inference import Settings
 
 CASES = [  # width, seconds, encoder and projection
     (1920, 8, "libx264", "erp"),
-    (3840, 8, "libx264", "erp"),
+    (3840, 4, "libx264", "erp"),
+    (3840, 24, "libx264", "erp"),
     (3840, 4, "libx265", "erp"),
     (7680, 2, "libx264", "erp"),
     (7680, 2, "libx265", "erp"),
