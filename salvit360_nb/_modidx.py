@@ -1251,6 +1251,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                 'salvit360_nb/viz/widgets/reel.py'),
                                                'salvit360_nb.viz.widgets.reel.Reel._lacking': ( 'reel.html#reel._lacking',
                                                                                                 'salvit360_nb/viz/widgets/reel.py'),
+                                               'salvit360_nb.viz.widgets.reel.Reel._near': ( 'reel.html#reel._near',
+                                                                                             'salvit360_nb/viz/widgets/reel.py'),
                                                'salvit360_nb.viz.widgets.reel.Reel._read': ( 'reel.html#reel._read',
                                                                                              'salvit360_nb/viz/widgets/reel.py'),
                                                'salvit360_nb.viz.widgets.reel.Reel._settled': ( 'reel.html#reel._settled',

@@ -73,7 +73,8 @@ _KINDS: dict[type, tuple[type, ...]] = {bool: (int,), int: (int,), float: (int, 
 def _changed(config: Any, changes: dict[str, Any]) -> Any:
     plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in changes.items()}
     for name, new in plain.items():
-        old = getattr(config, name, None)
+        optional = new is None and getattr(type(config), name, 0) is None  # as its default is
+        old = None if optional else getattr(config, name, None)
         kinds = _KINDS.get(type(old))
         kinds = (type(old), dict) if is_dataclass(old) else kinds
         if kinds and (not isinstance(new, kinds) or new != new):  # only NaN differs from itself

@@ -83,4 +83,4 @@ def test_the_viewer_plays_looks_around_and_keeps_names_as_text(lab, study, tiny,
         lab.point(1, 0.7, 0.6, steps=5)
         lab.page.mouse.up()
     lab.output.locator(".widget-play button").first.click()
-    expect(lab.output.locator(".title").first).to_have_text("gaze at 0.88 s", timeout=30_000)
+    expect(lab.output.locator(".title").first).to_have_text("1. gaze at 0.88 s", timeout=30_000)

@@ -89,6 +89,24 @@ def test_a_shorter_result_has_no_map_outside_its_span(clip):
     assert lacking == [True, True, False, False, True, True]
 
 
+def test_a_slow_drag_is_not_lost(clip):
+    board = explore(run(clip))
+    board.set(lon=0, lat=0, fov=30)
+    for pixel in range(1, 29):
+        board.views[1].dragged = [pixel / 280, 0.0]
+    assert board.values["lon"] == pytest.approx(-3, abs=0.01)
+    with pytest.raises(ValueError, match="no control 'longitude'"):
+        board.set(lat=5, longitude=5)
+    assert board.values["lat"] == 0
+
+
+def test_another_picture_of_the_same_length_is_not_taken_for_the_input(pictures, tmp_path):
+    Image.fromarray(pictures[0]).save(path := tmp_path / "view.bmp")
+    result = run(path)
+    Image.fromarray(pictures[19]).save(path)
+    assert "pass video=" in explore(result).panels[0].title
+
+
 def test_a_video_that_vanishes_gives_its_error(clip, tmp_path):
     video = open_video(path := shutil.copy(clip, tmp_path / "a.mp4"))
     path.unlink()

@@ -283,6 +283,6 @@ def test_the_paper_model_trains_on_the_synthetic_set_and_predicts(clip, tmp_path
         main(["train", "synthetic", "--model", "salvit360-paper", "--steps", "2", "-o", model]) == 0
     )
     assert main(["predict", str(clip), "--model", model, "--fps", "2", "-o", str(tmp_path)]) == 0
-    assert load_result(tmp_path / "clip").maps.std() > 0
+    assert load_result(tmp_path / "clip").maps.astype(float).std() > 0
     assert "simulated" in notes(tmp_path / "model")["data"]
     shutil.rmtree(model)  # half a gigabyte

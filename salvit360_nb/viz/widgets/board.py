@@ -23,14 +23,19 @@ _LOOK = {"style": {"description_width": "105px"}, "layout": {"width": "310px"}}
 
 
 def slider(label: str, value: float, low: float, high: float, step: float = 1) -> Any:
-    """A slider, of whole numbers if its step is one."""
-    kind = ipywidgets.IntSlider if isinstance(step, int) else ipywidgets.FloatSlider
-    return kind(value, min=low, max=high, step=step, description=label, **_LOOK)
+    """A slider, of whole numbers if all four numbers are ints."""
+    options = {"min": low, "max": high, "step": step, "description": label, **_LOOK}
+    if all(isinstance(number, int) for number in (value, low, high, step)):
+        return ipywidgets.IntSlider(value, **options)
+    return ipywidgets.FloatSlider(value, readout_format=".2f" if step < 0.1 else ".1f", **options)
 
 
-def choice(label: str, options: Sequence[str]) -> Any:
-    """A menu, which starts at its first option."""
-    return ipywidgets.Dropdown(options=list(options), description=label, **_LOOK)
+def choice(label: str, options: Sequence[str], value: str | None = None) -> Any:
+    """A menu, which starts at `value`, or else at its first option."""
+    if value not in (None, *options):
+        raise ValueError(f"unknown {label} {value!r}; choose from {', '.join(options)}")
+    menu = {"options": list(options), "value": value or options[0]}
+    return ipywidgets.Dropdown(description=label, **menu, **_LOOK)
 
 
 def switch(label: str, value: bool = True) -> Any:
@@ -98,13 +103,15 @@ class Board(ipywidgets.VBox):  # type: ignore[misc]
 
     def set(self, **values: Any) -> None:
         """Move some controls, and draw once."""
+        if unknown := values.keys() - self.controls.keys():
+            raise ValueError(f"no control {min(unknown)!r}; there are {', '.join(self.controls)}")
         with self._lock:
-            before, self._setting = self.values, True
-            try:
-                for name, value in values.items():
-                    self.controls[name].value = value
+            before, nested, self._setting = self.values, self._setting, True
+            try:  # in the board's order, since one control may reset those after it
+                for name in filter(values.__contains__, self.controls):
+                    self.controls[name].value = values[name]
             finally:
-                self._setting = False
+                self._setting = nested
             if self.values != before:
                 self.redraw()
 

@@ -39,9 +39,13 @@ from .reel import Reel
 _SIZE: Size = (640, 1280)  # of the pictures that views are cut from
 
 
-def _find_reel(result: Result, video: Path) -> Reel | None:
+def _find_reel(result: Result, named: Path | str | None) -> Reel | None:
     source = result.run["input"]
-    if not video.is_file() or video.stat().st_size != source["bytes"]:
+    video = Path(named or source["path"])
+    fits = video.is_file() and video.stat().st_size == source["bytes"]
+    if named and not fits:
+        raise ValueError(f"{video}: missing, or not the file that was predicted; name that file")
+    if not fits or not (named or video.stat().st_mtime_ns == source["modified_ns"]):
         return None
     opened = open_video(video, source["projection"], source["stereo"])
     return Reel(opened, result.run["settings"]["fps"], result.times, _SIZE)
@@ -113,15 +117,16 @@ class _Viewer:
         return self.gaze.lonlat if still else self.gaze.at(time)
 
     def draw(
-        self, index: int, lon: int, lat: int, fov: int, heated: bool, dots: bool = False
+        self, index: int, lon: float, lat: float, fov: int, heated: bool, dots: bool = False
     ) -> list[Panel]:
         shown, picture, note = self._moment(index)
         time, camera = self.results[0].times[shown], ViewSet(((lat, 1),), fov, shift=lon / 360)
         looks, panels = self._looks(time)[: None if dots else 0], []
-        for result in self.results:
+        for number, result in enumerate(self.results, 1):
             saliency = _map_at(result, time)
             painted = overlay(picture, saliency) if heated and saliency is not None else picture
-            title = f"{Path(result.run['model']['name']).name} at {time:.2f} s"
+            title = f"{number}. " * (len(self.results) > 1)
+            title += f"{Path(result.run['model']['name']).name} at {time:.2f} s"
             panels += _pair(title + ": no map" * (saliency is None) + note, painted, camera, looks)
         if self.timeline:
             now = index / (len(self.results[0].maps) - 1)
@@ -138,12 +143,13 @@ def explore(
 ) -> Board:
     """Play a video under its heat map, and look around in it."""
     results = [r if isinstance(r, Result) else load_result(r) for r in (result, *others)]
+    if bare := [r.folder for r in results if "input" not in r.run]:
+        raise ValueError(f"{bare[0]}: does not name its video; give a result of `predict`")
     first, source = results[0], results[0].run["input"]
     if strays := [r.folder for r in results if r.run["input"]["bytes"] != source["bytes"]]:
         raise ValueError(f"{strays[0]}: is for another video; compare results for the same one")
     path, last = Path(video or source["path"]), len(first.maps) - 1
-    if (reel := _find_reel(first, path)) is None and video is not None:
-        raise ValueError(f"{video}: missing, or not the file that was predicted; name that file")
+    reel = _find_reel(first, video)
     viewer = _Viewer(results, reel, _find_gaze(first, path, gaze))
 
     lon, lat = first.peaks_deg[0].round().tolist()
@@ -156,6 +162,7 @@ def explore(
         "fov": slider("field of view (°)", 90, 30, 130),
     }
     board, viewer.patience = Board(viewer.draw, **controls), 0.02
+    board.children[1].layout.max_width = "1000px"  # one row for each result
     if reel:
         reel.on_late = board.redraw
     if last:
@@ -174,6 +181,6 @@ def _look_at(uv: Tensor) -> dict[str, int]:
     return {"lon": lon, "lat": lat}
 
 
-def _look_around(by: Tensor, lon: int, lat: int, fov: int, **_: object) -> dict[str, int]:
+def _look_around(by: Tensor, lon: float, lat: float, fov: int, **_: object) -> dict[str, float]:
     across, down = (fov * by).tolist()
-    return {"lon": wrap_deg(lon - across), "lat": round(lat + down)}
+    return {"lon": wrap_deg(lon - across), "lat": lat + down}

@@ -71,9 +71,9 @@ def _radians(lon_deg: float, lat_deg: float) -> Tensor:
     return torch.tensor([lon_deg, lat_deg]).deg2rad()
 
 
-def wrap_deg(lon_deg: float) -> int:
-    """A longitude in whole degrees, from -180 to 179."""
-    return (round(lon_deg) + 180) % 360 - 180
+def wrap_deg(lon_deg: float) -> float:
+    """The same longitude, from -180° to 180°."""
+    return (lon_deg + 180) % 360 - 180
 
 
 _SIZES = {name: (256, 512 if name in ("erp", "tsp") else 384) for name in PROJECTIONS}
@@ -87,7 +87,7 @@ def globe_widget(picture: Tensor | None = None, projection: str = "erp") -> Boar
     flats = {name: convert(erp, size, target=layouts[name]) for name, size in _SIZES.items()}
     ball = lru_cache(1)(lambda turn, tilt: _globe(erp, camera_axes(_radians(turn, tilt))))
 
-    def draw(layout: str, lon: int, lat: int, turn: int, tilt: int, rings: bool) -> list[Panel]:
+    def draw(layout: str, lon: int, lat: int, turn: float, tilt: float, rings: bool) -> list[Panel]:
         globe = Picture("Drag to turn", ball(turn, tilt), None, None, height=280)
         flat = Picture(f"{layout}: longitude {lon}°, latitude {lat}°", flats[layout], height=280)
         flat = flat if layout == "erp" else Picture(flat.title, flat.pixels, None, None, height=280)
@@ -106,21 +106,22 @@ def globe_widget(picture: Tensor | None = None, projection: str = "erp") -> Boar
         hidden = xyz @ facing()[2] < -1e-3
         return {"lon": lon, "lat": lat} | ({"turn": lon, "tilt": lat} if hidden else {})
 
-    def spin(by: Tensor) -> dict[str, int]:
+    def spin(by: Tensor) -> dict[str, float]:
         (across, down), now = (115 * by).tolist(), board.values  # the disc is two radians wide
-        return {"turn": wrap_deg(now["turn"] - across), "tilt": round(now["tilt"] + down)}
+        return {"turn": wrap_deg(now["turn"] - across), "tilt": now["tilt"] + down}
 
     controls = {
-        "layout": choice("projection", sorted(PROJECTIONS, key=lambda name: name != projection)),
+        "layout": choice("projection", PROJECTIONS, projection),
         "lon": slider("longitude (°)", 40, -180, 180),
         "lat": slider("latitude (°)", 55, -90, 90),
         "rings": switch("equal circles"),
-        "turn": slider("turn (°)", 0, -180, 180),
-        "tilt": slider("tilt (°)", 25, -90, 90),
+        "turn": slider("turn (°)", 0.0, -180, 180),
+        "tilt": slider("tilt (°)", 25.0, -90, 90),
     }
     board = Board(draw, **controls)
     board.on("hovered", 0, lambda uv: mark(_globe_to_xyz(uv, facing())))
-    board.on("hovered", 1, lambda uv: mark(layouts[board.values["layout"]].to_xyz(uv)))
+    for gesture in ("hovered", "pressed"):
+        board.on(gesture, 1, lambda uv: mark(layouts[board.values["layout"]].to_xyz(uv)))
     board.on("dragged", 0, spin)
     return board
 
@@ -153,7 +154,7 @@ _VIEW_SETS = {
     "18 views": ViewSet(),
     "10 views": TEN_VIEWS,
     "12 views": ViewSet(((55, 3), (0, 6), (-55, 3)), 100),
-    "a cube": ViewSet(((90, 1), (0, 4), (-90, 1)), 90),
+    "a cube": ViewSet(((90, 1), (0, 4), (-90, 1)), 90, shift=0.5),
 }
 
 
@@ -181,7 +182,7 @@ def tangent_widget(picture: Tensor | None = None) -> Board:
     def change_set(_: object) -> None:
         views = _VIEW_SETS[board.values["name"]]
         board.controls["view"].max = len(views) - 1
-        board.set(fov=views.fov_deg)
+        board.set(fov=views.fov_deg, shift=views.shift)
 
     (names := choice("view set", list(_VIEW_SETS))).observe(change_set, "value")
     board = Board(

@@ -74,5 +74,5 @@ def metrics_widget(protocol: str = "sphere") -> Board:
         blur=slider("blur σ (°)", _SIGMA_DEG, 1, 40),
         floor=slider("floor (%)", 1, 0, 99),
         latitude=slider("group at (°)", 60, 0, 85, 5),
-        rules=choice("protocol", sorted(PROTOCOLS, key=lambda name: name != protocol)),
+        rules=choice("protocol", list(PROTOCOLS), protocol),
     )

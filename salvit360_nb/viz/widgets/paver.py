@@ -77,7 +77,7 @@ def paver_widget(
     model: Paver | None = None,  # by default, the shipped one
 ) -> Board:
     """A patch's sampling points, and the map of a block's middle frame as α, β, γ and σ change."""
-    paver = copy(cast(Paver, model or load_model("paver")).eval())
+    paver = copy(cast(Paver, model or load_model("paver")))
     config = paver.config
     frames = Scene(size=SIZE).frames(torch.arange(config.window) / 4) if frames is None else frames
     fused, middle = paver.fusion(paver.encode(frames)), len(frames) // 2

@@ -21,7 +21,8 @@ from ...geometry.sphere import Size
 from ...parallel import using_cores
 
 # %% ../../../nbs/12j_reel.ipynb #7af9cfde
-_AHEAD, _NEAR, _KEPT, _IDLE_S = 2, 24, 32, 5  # the first three count frames
+_AHEAD, _KEPT = 2, 32  # pictures
+_NEAR_S, _IDLE_S = 3, 5
 
 
 class Reel:
@@ -37,25 +38,28 @@ class Reel:
     def get(self, index: int, patience: float | None = None) -> Tensor | None:  # [3, H, W]
         """A map's picture, or None if it does not come within `patience` seconds."""
         with self._news:
-            self._wanted, self._missed = index, False
+            self._wanted, self._missed = range(len(self.times))[index], False
             if not self._reading and not self.error:
                 self._reading = True
                 Thread(target=using_cores(1)(self._read), daemon=True).start()
             self._news.notify_all()
             self._missed = not self._news.wait_for(self._settled, patience)
-            return self._ready.get(index)
+            return self._ready.get(self._wanted)
 
     def nearest(self, index: int) -> tuple[int, Tensor] | None:
         """The ready picture that is closest to a map's, with its own index, if one is near."""
-        near = [item for item in self._ready.items() if abs(item[0] - index) <= _NEAR]
+        near = [item for item in self._ready.items() if self._near(item[0], index)]
         return min(near, key=lambda item: abs(item[0] - index), default=None)
+
+    def _near(self, one: int, other: int) -> bool:
+        return abs(self.times[one] - self.times[other]) <= _NEAR_S
 
     def _settled(self) -> bool:
         return self._wanted in self._ready or self.error is not None
 
     def _lacking(self) -> list[int]:
         soon = range(self._wanted, min(self._wanted + _AHEAD + 1, len(self.times)))
-        return [index for index in soon if index not in self._ready]
+        return [i for i in soon if i not in self._ready and self._near(i, self._wanted)]
 
     def _read(self) -> None:
         video, position = self.video, len(self.times)  # of the next frame to be decoded
@@ -67,15 +71,16 @@ class Reel:
                     self._reading = False
                     return
             try:
-                if not 0 <= lacking[0] - position <= _NEAR:
+                if lacking[0] < position or not self._near(lacking[0], max(position - 1, 0)):
                     position = lacking[0]
                     frames = video.frames(self.fps, max(self.times[position] - 1e-4, 0))
-                picture = next(frames).picture(stored, rough=True)
-                self._deliver({position: convert(picture, self.size, video.projection).byte()})
-                position += 1
+                if (frame := next(frames, None)) is None:
+                    raise ValueError(f"{video.file}: has fewer frames than the result has maps")
+                picture = convert(frame.picture(stored, rough=True), self.size, video.projection)
+                found, position = {position: picture.byte()}, position + 1
             except Exception as error:  # raised here, it would reach nobody
-                self.error = error
-                self._deliver({})
+                found, self.error = {}, error
+            self._deliver(found)
 
     def _deliver(self, pictures: dict[int, Tensor]) -> None:
         with self._news:
@@ -85,4 +90,4 @@ class Reel:
             late = self._missed and self._settled()
             self._news.notify_all()
         if late:
-            self.on_late()
+            Thread(target=self.on_late, daemon=True).start()  # decoding need not wait for it

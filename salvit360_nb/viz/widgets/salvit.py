@@ -80,7 +80,7 @@ def attention_weights(
 
 # %% ../../../nbs/12g_salvit_widgets.ipynb #87316544
 def _shipped(model: SalViT360 | None) -> SalViT360:
-    return cast(SalViT360, model or load_model("salvit360")).eval()
+    return cast(SalViT360, deepcopy(model) or load_model("salvit360")).eval()
 
 
 def _cost(frames: int, count: int) -> Chart:
