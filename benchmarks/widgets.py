@@ -27,7 +27,8 @@ SLIDERS = {
     "metrics_widget()": ["move east", "blur"],
     "metrics_widget('salvit360')": ["move east"],
 }
-_PRESS = """(handle, key) => new Promise((resolve) => {
+_PRESS = """(handle, key) => new Promise((resolve, reject) => {
+  setTimeout(reject, 20000, "no picture changed");
   const began = performance.now();
   const { prototype } = CanvasRenderingContext2D, draw = prototype.drawImage;
   prototype.drawImage = function (...what) {
@@ -56,7 +57,7 @@ def repeat(source: Path, target: Path, times: int) -> Path:
 
 def answers(lab, label: str, key: str = "ArrowRight") -> list[float]:
     times = []
-    for _ in range(9):
+    for _ in range(7):
         lab.page.wait_for_timeout(250)
         times.append(lab.control(label).evaluate(_PRESS, key))
     return times
@@ -77,7 +78,7 @@ def main() -> None:
             lab.run("from salvit360_nb.viz.widgets.board import Board, Picture, slider, torch")
             dot = "[Picture('', torch.full((3, 8, 8), 9.0 * x))]"
             lab.show(f"Board(lambda x: {dot}, x=slider('x', 0, 0, 20))")
-            bare = [statistics.median(answers(lab, "x"))] * 9
+            bare = [statistics.median(answers(lab, "x"))] * 7
             for code, labels in sliders.items():
                 lab.show(code)
                 for label in labels:
