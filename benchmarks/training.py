@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument(
         "--models", nargs="*", default=["salvit360-paper", "salvit360", "gaze", "paver"]
     )
-    parser.add_argument("--seconds", type=float, default=2, help="of video to train on")
+    parser.add_argument("--seconds", type=float, default=1, help="of video to train on")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
