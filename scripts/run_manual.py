@@ -20,7 +20,7 @@ from salvit360_nb.data.synthetic import Scene
 from salvit360_nb.render import to_image
 
 ROOT = Path(__file__).resolve().parent.parent
-NOT_RUN = r"^(make|pip|jupyter|nbdev_test|ffmpeg) |--multi_gpu|FLAT_GAZE|heads/gaze|VIDEO"
+NOT_RUN = r"^(make|pip|jupyter|nbdev_test|ffmpeg)\b|--multi_gpu|FLAT_GAZE|heads/gaze|VIDEO"
 
 
 def encode(path: Path, picture, quantiser: int) -> None:
