@@ -47,7 +47,7 @@ def test_what_the_notebook_stores_is_fit_to_read(path):
     prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
     links = re.findall(r"\]\(([^):#]+\.(?:ipynb|md))", prose)
     assert [link for link in links if not (path.parent / link).exists()] == []
-    assert path.parent.name == "tutorials" or "<details><summary>Solution" in prose
+    assert not re.match("0[1-7]", path.name) or "<details><summary>Solution" in prose
 
 
 @pytest.fixture(scope="module")

@@ -8,12 +8,12 @@ __all__ = ['Crop', 'Pose', 'Layout']
 # %% ../../nbs/01c2_layout.ipynb #05baaef8
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .projections import ERP, Projection, get_projection
+from .projections import Projection, get_projection
 from .resampling import built_once, convert
 from .sphere import Size, pixel_centres, to_density
 
@@ -96,8 +96,7 @@ class Layout(Projection):
 
     def shown(self, size: Size) -> Tensor:  # [H, W]
         """Which pixels of a stored-direction ERP map the picture shows; at least one."""
-        reach = (self._within_crop(pixel_centres(size)) - 0.5).abs().amax(-1)
-        return reach <= reach.min().clamp(min=0.5)
+        return _shown(self, size)
 
     def level(self, maps: Tensor) -> Tensor:
         """ERP maps [..., H, W] in stored directions, redrawn in true ones."""
@@ -110,7 +109,16 @@ class Layout(Projection):
             return maps
         size, posed = (maps.shape[-2], maps.shape[-1]), Layout(pose_deg=self.pose_deg)
         turned = convert(maps, size, target=posed.simplest())
-        return to_density((turned + 1e-9) * _shown(self, size))
+        return to_density((turned + 1e-9) * self.shown(size).to(maps.device))
+
+    def record(self) -> dict[str, Any]:
+        """What results and reports say of it."""
+        pose = {f"{name}_deg": angle for name, angle in self.pose_deg._asdict().items()}
+        named = {"projection": self.projection, "stereo": self.stereo}
+        return {**named, "crop": self.crop._asdict(), "pose": pose}
 
 
-_shown = built_once(Layout.shown)
+@built_once
+def _shown(layout: Layout, size: Size) -> Tensor:
+    reach = (layout._within_crop(pixel_centres(size)) - 0.5).abs().amax(-1)
+    return reach <= reach.min().clamp(min=0.5)

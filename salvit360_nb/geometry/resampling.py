@@ -89,7 +89,10 @@ class Resampler:
         self.projection, self.shape = projection, directions.shape[:-1]
         self.size = projection.working_size(size, step.min().item())
         uv = projection.to_uv(directions).reshape(-1, 2)
+        missing = ((uv - 0.5).abs() > 0.5001).any(-1, keepdim=True)
+        uv = torch.where(missing, 1 - (uv % 2 - 1).abs(), uv)  # mirrored in the nearest edges
         ratio = step.reshape(-1, 1) / pixel_angles(projection, self.size, uv)
+        ratio = ratio.masked_fill(missing, 2**max_level)
         across, down = (1.2 * ratio).log2().floor().clamp(0, max_level).long().unbind(-1)
         codes, copy = (down * 16 + across).unique(return_inverse=True)  # which copy each one reads
         self.levels = [_halved(self.size, projection.tiles, divmod(c, 16)) for c in codes.tolist()]

@@ -16,20 +16,28 @@ from pathlib import Path
 from typing import Self
 
 import av
+import av.filter
+import numpy as np
 import torch
 from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
 from torch import Tensor
 
 from salvit360_nb.data.video.containers import (
     SLACK,
+    as_fraction,
+    check_file,
     damaged,
     ffmpeg_log,
-    is_still,
     measure,
     open_stream,
+    sides,
+    timestamps,
+    video_streams,
     whole_frames,
 )
 from .pictures import Eye, Orientation, to_rgb
+from .stills import read_still
 from ...geometry.sphere import Size
 
 # %% ../../../nbs/08a1_video.ipynb #5db22e4c
@@ -63,7 +71,7 @@ def _decode(file: "VideoFile", start: Fraction) -> _Timed:
     with open_stream(file.path, file.hardware) as (container, stream):
         stream.codec_context.thread_type = "AUTO"
         # After a seek, the old MPEG-PS container can give a frame its neighbour's timestamp.
-        if seeking := start > 0 and not file.still and container.format.name != "mpeg":
+        if seeking := start > 0 and container.format.name != "mpeg":
             container.seek(file.origin + int(start / file.tick), stream=stream)
         for raw in whole_frames(file.path, container, stream):
             time = ((raw.pts or 0) - file.origin) * file.tick
@@ -71,8 +79,6 @@ def _decode(file: "VideoFile", start: Fraction) -> _Timed:
                 break
             seeking = False
             yield raw, time
-            if file.still:  # a preview may follow it
-                return
     if seeking:  # a container without an index overshot: go further back
         yield from _decode(file, start - max(start / 8, Fraction(2)))
 
@@ -98,10 +104,14 @@ def _exact(number: float) -> Fraction:
     return Fraction(number).limit_denominator(1_000_000)
 
 
+def _takes_all(file: "VideoFile", fps: Fraction) -> bool:
+    return fps * file.duration >= file.count
+
+
 def _choose(
     file: "VideoFile", fps: Fraction, start: Fraction, stop: Fraction | float, punctual: bool
 ) -> _Timed:
-    every_frame = not punctual and fps * file.duration >= file.count
+    every_frame = not punctual and _takes_all(file, fps)
     rounding = file.tick / 2 if file.tick <= Fraction(1, 1000) else 0
     due = math.ceil(start * fps) / fps
     for raw, begins, ends in frame_spans(file, start):
@@ -127,6 +137,8 @@ class _Facts:
     orientation: Orientation = Orientation()
     tags: dict[str, bytes] = field(default_factory=dict, repr=False)  # by FFmpeg's names
     warnings: str = field(default="", repr=False)  # what FFmpeg said about the header
+    xml: bytes = field(default=b"", repr=False)  # a still's XMP, or Matroska's like of it
+    tracks: int = 1  # video streams of this very size
     hardware: str | None = None  # that decodes it, such as "cuda"
 
     def __str__(self) -> str:
@@ -141,7 +153,19 @@ class VideoFile(_Facts):
     """What `probe` learned about a file, and the way to its frames."""
 
     def _decoded(self, start: Fraction) -> _Timed:
-        return _decode(self, start)
+        if not self.still:
+            return _decode(self, start)
+        if (still := read_still(self.path)) is None:
+            raise damaged(self.path, "it is no longer a picture")
+        return iter([(still.frame, Fraction(0))])
+
+    def times(self, fps: float) -> NDArray[np.float64]:
+        """The times of all that `frames(fps)` gives, without decoding."""
+        if _takes_all(self, rate := _exact(fps)):
+            ticks, tick = np.array(timestamps(self.path, self.origin), float), self.tick
+        else:
+            ticks, tick = np.arange(math.ceil(self.duration * rate), dtype=float), 1 / rate
+        return ticks * tick.numerator / tick.denominator
 
     def frames(
         self,
@@ -172,22 +196,34 @@ class VideoFile(_Facts):
         return self
 
 # %% ../../../nbs/08a1_video.ipynb #253cb3bf
+def _tags(frame: av.VideoFrame) -> dict[str, bytes]:
+    graph = av.filter.Graph()  # PyAV 18 crashes once it has listed a PNG frame's colour profile
+    source = graph.add_buffer(None, frame.width, frame.height, frame.format, None, Fraction(1))
+    without = graph.add("sidedata", "delete:ICC_PROFILE")
+    graph.link_nodes(source, without, graph.add("buffersink")).configure()
+    graph.vpush(frame)
+    return {data.type.name: bytes(data) for data in graph.vpull().side_data.values()}
+
+
 def probe(path: Path | str | VideoFile) -> VideoFile:
     """Learn a video's or a picture's size, length and tags, unless they are known already."""
     if isinstance(path, VideoFile):
         return path
-    path = Path(path)
+    check_file(path := Path(path))
+    if still := read_still(path):
+        size, one = (still.frame.height, still.frame.width), Fraction(1)
+        return VideoFile(path, size, size[1] / size[0], 1, one, True, one, xml=still.xmp)
     with ffmpeg_log(path) as log, open_stream(path) as (container, stream):
         stream.codec_context.thread_count = 1
         if (first := next(whole_frames(path, container, stream), None)) is None:
             raise damaged(path, "no frame can be decoded")
-        still, tick, origin = is_still(container), stream.time_base or Fraction(1), first.pts or 0
-        aspect = float(first.width * (stream.sample_aspect_ratio or 1) / first.height)
-    tags = {data.type.name: bytes(data) for data in first.side_data.values()}
+        tick, origin = as_fraction(stream.time_base, 1), first.pts or 0
+        aspect = float(first.width * as_fraction(stream.sample_aspect_ratio, 1) / first.height)
+        notes = {name.lower().replace("_", "-"): text for name, text in stream.metadata.items()}
+        tracks = [*map(sides, video_streams(container))].count(sides(stream))
+    tags, warnings = _tags(first), " ".join(message for _, _, message in log)
     turn = Orientation.of(tags["DISPLAYMATRIX"]) if "DISPLAYMATRIX" in tags else Orientation()
     shape = turn.size((first.height, first.width)), 1 / aspect if turn.swapped else aspect
-    warnings = " ".join(message for _, _, message in log)
-    if still and "EOI missing" in warnings:  # JPEG's "end of image"
-        raise damaged(path, "its end is missing")
-    length = (1, Fraction(1)) if still else measure(path, origin)
-    return VideoFile(path, *shape, *length, still, tick, origin, turn, tags, warnings)
+    xml = notes.get("spherical-video", "").encode(errors="replace")
+    facts = (*shape, *measure(path, origin), False, tick, origin, turn, tags, warnings, xml, tracks)
+    return VideoFile(path, *facts)

@@ -56,16 +56,24 @@ class Eye:
     rows: int = 1
     columns: int = 1
     index: Literal[0, 1] = 0
+    sideways: bool = False  # each part lies a quarter turn anticlockwise
+
+    def size(self, whole: Size) -> Size:
+        """The size of one eye, upright, in a frame of this size."""
+        height, width = whole[0] // self.rows, whole[1] // self.columns
+        return (width, height) if self.sideways else (height, width)
 
     def whole(self, size: Size) -> Size:
         """The size of a frame whose eyes have this size."""
-        return size[0] * self.rows, size[1] * self.columns
+        height, width = size[::-1] if self.sideways else size
+        return height * self.rows, width * self.columns
 
     def split(self, pixels: Pixels) -> list[Pixels]:
         """Views of all the eyes, with this one first."""
         height, width = pixels.shape[0] // self.rows, pixels.shape[1] // self.columns
         corners = [(r * height, c * width) for r in range(self.rows) for c in range(self.columns)]
         eyes = [pixels[top : top + height, left : left + width] for top, left in corners]
+        eyes = [np.rot90(eye, -1) for eye in eyes] if self.sideways else eyes
         return eyes[::-1] if self.index else eyes
 
 # %% ../../../nbs/08a3_pictures.ipynb #c9597564
