@@ -146,6 +146,69 @@ def test_pictures_with_maps(pictures, tmp_path):
         second.truth(0)
 
 
+def picture_set(root, names):
+    for name in names:
+        for part in ("images", "maps"):
+            put(root / part / f"{name}.png", "")  # listing a data set opens no file
+    return open_dataset(root)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "IMG_000#",
+        "img_#",
+        "IMG_E000#",
+        "DSC_000#",
+        "_DSC000#",
+        "DSCF000#",
+        "R001000#",
+        "R001000#_20240101",
+        "GS__000#",
+        "DJI_000#",
+        "360_000#",
+        "SAM_100_000#",
+        "PANO_20240101_12000#",
+        "IMG_20240101_120000_00_00#",
+        "scene_#",
+        "PXL_20240101_12000000#.PHOTOSPHERE",
+        "20240101_12000#",
+        "2024-01-01_12.00.0#",
+        "day#/IMG_0001",
+    ],
+)
+def test_a_cameras_numbering_is_not_a_scene(pattern, tmp_path):
+    data = picture_set(tmp_path, [pattern.replace("#", str(k)) for k in range(5)])
+    assert [len(part) for part in data.train_valid()] == [4, 1]
+
+
+@pytest.mark.parametrize("pattern", ["hall_000#", "007_000#", "IMG_0001_take#", "V1_t#s"])
+def test_frames_of_one_place_are_a_scene(pattern, tmp_path):
+    data = picture_set(tmp_path, [pattern.replace("#", str(k)) for k in range(3)])
+    assert len({recording.scene for recording in data.recordings}) == 1
+
+
+def test_a_folders_own_splits_come_before_names(tmp_path):
+    names = ["train/trip_1", "train/trip_2", "valid/trip_3", "test/trip_4"]
+    with pytest.warns(UserWarning, match="pictures named trip are in several splits"):
+        data = picture_set(tmp_path, names)
+    parts = [*data.train_valid(), data.for_scoring()]
+    assert [[r.name for r in part] for part in parts] == [names[:2], names[2:3], names[3:]]
+
+
+def test_two_cameras_first_videos_are_two_scenes(tmp_path):
+    for name in ("train/GS010001", "test/GS010001", "train/walk", "test/walk"):
+        put(tmp_path / f"{name}.mp4", "")
+    with pytest.warns(UserWarning, match=r"not training on train/walk\.mp4:"):
+        train, _ = open_dataset(tmp_path).train_valid()
+    assert [recording.name for recording in train] == ["train/GS010001.mp4"]
+
+
+def test_the_real_panoramas_are_of_fourteen_scenes():
+    recordings = open_dataset(real("sphere-gaze")).recordings
+    assert (len(recordings), len({recording.scene for recording in recordings})) == (18, 14)
+
+
 def test_real_salient360_fixations_land_on_the_people(pictures, tmp_path):
     """The maps beside these frames were made from the same file by other code."""
     shutil.copytree(real("formats/salient360/HE"), tmp_path / "HE")
@@ -207,6 +270,7 @@ CLEAN = "viewer,time_s,lon_deg,lat_deg\n1,0,10.5,-2.25\n2,0,-170,40\n1,0.5,12,3\
         "Pilot, day 1\n\n" + CLEAN.replace("\n", "\n,,,\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n1,0,", "\n1.,0,").replace("\n2,0,", "\n2.,0,"),
         CLEAN.replace("viewer", "Participant ID")
         .replace("\n1,0,", "\nAb,0,")
         .replace("\n1,", "\naB,"),
@@ -218,6 +282,7 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, text):
     gaze = read_gaze_csv(put(tmp_path / "a.csv", text))
     assert gaze.at(0.2).rad2deg().flatten().tolist() == pytest.approx([10.5, -2.25, -170, 40])
     assert gaze.at(0.7).rad2deg().flatten().tolist() == pytest.approx([12, 3])
+    assert len(gaze.viewer.unique()) == 2
 
 
 @pytest.mark.parametrize(
@@ -240,6 +305,7 @@ def test_a_csv_as_spreadsheets_save_it(tmp_path, text):
         ("time,lon,lat\n", "no gaze"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*cover only")
 def test_a_csv_that_would_be_misread_is_refused(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read_gaze_csv(put(tmp_path / "a.csv", text), seconds=10)

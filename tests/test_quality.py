@@ -367,10 +367,11 @@ def test_frames_that_nobody_saw_are_reported(tmp_path, moving):
 def test_head_traces_as_vqa_odv_is_described(tmp_path, moving):
     (clean, on, off), gaze = moving
     (trace := tmp_path / "viewer1" / "on.txt").parent.mkdir()
-    rows = [(0, -90), (100, -90), (100, 90), (100, 90)]
+    rows = [(0, 90), (100, 90), (100, -90), (100, -90), (300, 0)]  # left is positive; then the sum
     trace.write_text("".join(f"{gap} 0 {yaw} 3 0.5 0.5 1\n" for gap, yaw in rows))
-    with pytest.warns(UserWarning, match="axes are assumed"):
+    with pytest.warns(UserWarning, match="axes are assumed") as said:
         ours = score(clean, on, head=tmp_path, **RAW)
+    assert not [warning for warning in said if "left out" in str(warning.message)]
     assert ours.frames == score(clean, on, head=gaze, **RAW).frames
     with pytest.raises(FileNotFoundError, match=r"off\.txt"):
         score(clean, off, head=tmp_path, **RAW)

@@ -15,7 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import PchipInterpolator
 
-from ..data.gaze_csv import _NAMES, read_number, read_table
+from salvit360_nb.data.gaze_csv import (
+    _NAMES,
+    IN_DEGREES,
+    check_degrees,
+    check_times,
+    looks_like_radians,
+    read_number,
+    read_table,
+)
 
 # %% ../../nbs/11d_keyframes.ipynb #5e2e8b50
 Array = NDArray[np.float64]
@@ -42,10 +50,11 @@ class Keyframes:
         """Write a CSV file, which must not exist yet."""
         table = np.column_stack([self.times, self.poses_deg])
         table[:, 1] = (table[:, 1] + 180) % 360 - 180
+        table, header = table.round(3) + 0, ",".join(_HEADER)
+        if looks_like_radians(table[:, 1], table[:, 2]):  # a slight move near the centre
+            table, header = np.insert(table, 4, 1, axis=1), f"{header},{IN_DEGREES}"
         with Path(path).open("x", encoding="utf-8") as file:
-            np.savetxt(
-                file, table.round(3) + 0, "%.10g", ",", header=",".join(_HEADER), comments=""
-            )
+            np.savetxt(file, table, "%.10g", ",", header=header, comments="")
 
 # %% ../../nbs/11d_keyframes.ipynb #0eadeec4
 def peaks(curve: PchipInterpolator) -> Array:  # [pieces, 2]
@@ -97,7 +106,8 @@ def read_keyframes(
     known = {name: _NAMES.get(name, (name, "fov")) for name in _HEADER}
     ranges = dict(zip(_HEADER, [(0, seconds + 1), (-180, 180), (-90, 90), FOV_RANGE], strict=True))
     poses: dict[float, list[float]] = {}
-    for place, row in read_table(Path(path), known, _HEADER[:3])[1]:
+    names, rows = read_table(Path(path), known, _HEADER[:3])
+    for place, row in rows:
         time, *pose = (
             _cell(row[name], name, ranges[name], place) for name in _HEADER if name in row
         )
@@ -105,5 +115,9 @@ def read_keyframes(
             raise ValueError(f"{place}: a second keyframe at {time:g} s; move or remove one")
     if not poses:
         raise ValueError(f"{path}: holds no keyframes; add a row below the header")
-    times = sorted(poses)
-    return Keyframes(np.array(times), np.array([[*poses[time], fov_deg][:3] for time in times]))
+    times = np.array(sorted(poses))
+    poses_deg = np.array([[*poses[time], fov_deg][:3] for time in times])
+    check_degrees(path, names, poses_deg[:, 0], poses_deg[:, 1])
+    if np.ptp(poses_deg, axis=0).any() and times[-1] < seconds / 4:
+        check_times(path, times, seconds, "that repeats the last one's angles")
+    return Keyframes(times, poses_deg)

@@ -7,6 +7,7 @@ __all__ = ['EXPECTED', 'read_study', 'read_pictures', 'write_simulated_study', '
 
 # %% ../../nbs/08i_datasets.ipynb #b524c657
 import csv
+import re
 import unicodedata
 import warnings
 from collections import Counter
@@ -38,6 +39,15 @@ _SPLITS = {
     "test": "test",
 }
 _SPLITS |= {"training": "train", "testing": "test"}
+_NUMBERING = re.compile(
+    r"""(?: [A-Z1-9_][A-Z0-9_]{3}\d{4,}  # DCF, the cameras' standard: DSC_0001, R0010001
+          | (?i: img|image|dsc|dji|sam|pxl|mvimg|pano|panorama|photo|pic|picture|screenshot
+               | vid|video|clip|stimulus|scene_ ) [-_ ]* E? \d+  # an iPhone's edit is IMG_E0001
+          | \d{4}-?\d\d-?\d\d  # a date
+          | \d+$
+        ) (?: [-_ .]+ \d+ )*  # and perhaps a time""",
+    re.VERBOSE,
+)
 
 
 def _key(path: Path) -> str:
@@ -68,7 +78,8 @@ def read_study(folder: Path) -> list[Recording]:
         unused -= set(chosen)
         gaze = partial(_study_gaze, chosen[0]) if chosen else None
         name = path.stem if stems[_key(path)] == 1 else path.relative_to(folder).as_posix()
-        recordings.append(Recording(name, path, _split(path, folder), gaze, scene=_key(path)))
+        scene = name.casefold() if _NUMBERING.match(path.stem) else _key(path)
+        recordings.append(Recording(name, path, _split(path, folder), gaze, scene=scene))
     if recordings and unused:
         names = ", ".join(sorted(str(table.relative_to(folder)) for table in unused))
         warnings.warn(
@@ -87,6 +98,28 @@ def _grey_map(path: Path, frame: int) -> NDArray[Any]:
     return values[..., 0] if values.ndim == 3 else values
 
 
+def _scene(name: str) -> str:
+    """The scene of a picture, from its path below images/ without the ending."""
+    parent, slash, stem = name.rpartition("/")
+    number = _NUMBERING.match(stem)
+    return parent + slash + number[0] if number else stem.split("_")[0]
+
+
+def _keep_splits(recordings: list[Recording], folder: Path) -> list[Recording]:
+    """The same recordings, with a scene of its own for each split's part of a scene."""
+    splits = Counter(scene for scene, _ in {(r.scene, r.split) for r in recordings})
+    if divided := sorted(scene for scene, count in splits.items() if count > 1):
+        warnings.warn(
+            f"{folder}: pictures named {', '.join(divided)} are in several splits; "
+            "if they show one scene, move them into one, or scores will be too high",
+            stacklevel=2,
+        )
+    return [
+        replace(r, scene=f"{r.scene} ({r.split or 'no split'})") if r.scene in divided else r
+        for r in recordings
+    ]
+
+
 def read_pictures(folder: Path) -> list[Recording]:
     """Still panoramas in images/, with grey maps of the same names in maps/."""
 
@@ -98,9 +131,9 @@ def read_pictures(folder: Path) -> list[Recording]:
     for name, path in by_name("images").items() if maps else []:
         if name not in maps:
             raise FileNotFoundError(f"{path}: has no map; add maps/{name}.png or remove it")
-        read, scene = partial(_grey_map, maps[name]), path.stem.split("_")[0]
+        read, scene = partial(_grey_map, maps[name]), _scene(name)
         recordings.append(Recording(name, path, _split(path, folder), read_map=read, scene=scene))
-    return recordings
+    return _keep_splits(recordings, folder)
 
 # %% ../../nbs/08i_datasets.ipynb #045ec6cb
 def write_simulated_study(folder: Path, seeds: range, seconds: float = 1.0) -> None:
