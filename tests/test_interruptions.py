@@ -1,5 +1,6 @@
 """Ctrl-C, a kill and a full disk: nothing is lost, and the same command carries on."""
 
+import errno
 import itertools
 import os
 import shutil
@@ -244,6 +245,89 @@ def test_an_unfinished_result_keeps_its_name_from_a_namesake(clip, equator, tmp_
     other = predict(shutil.copy(clip, tmp_path), tmp_path, model=equator, **options)
     assert other.folder.name.startswith("clip-")
     assert RESULT.unfinished(tmp_path / "clip")["input"]["path"] == str(clip.resolve())
+
+
+# Files that cannot be changed
+
+
+@contextmanager
+def refusing(number, refuses):
+    """A system that fails with this error number to change the paths that `refuses` picks."""
+
+    def guarded(call):
+        def refuse_or_call(*arguments, **options):
+            if any(isinstance(path, Path) and refuses(path) for path in arguments):
+                raise OSError(number, os.strerror(number))
+            return call(*arguments, **options)
+
+        return refuse_or_call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("rename", "replace", "unlink", "rmdir", "mkdir"):
+            patch.setattr(os, name, guarded(getattr(os, name)))
+        yield
+
+
+def held(path):
+    """Windows, simulated: a file that is mapped can be neither replaced, renamed nor deleted."""
+    return refusing(errno.EACCES, path.__eq__)
+
+
+def read_only():
+    return refusing(errno.EROFS, lambda path: True)
+
+
+def test_a_result_that_is_held_open_stays_whole_and_the_new_one_waits(
+    clip, equator, unbroken, tmp_path
+):
+    old = predict(clip, tmp_path, model=equator, **QUIET | {"overlay": False, "fps": 1})
+    before, options = contents(old.folder), QUIET | {"overwrite": True}
+    with held(old.folder / "saliency.npy"):
+        for _ in range(2):
+            with pytest.raises(PermissionError, match=r"saliency\.npy: is in use.*`del` the"):
+                predict(clip, tmp_path, model=equator, **options)
+            assert contents(old.folder) == before
+            assert np.array_equal(load_result(old.folder).maps, old.maps)
+
+    class CarryingOn(Predictor):
+        def moments(self, video, settings, done):
+            assert len(done) == len(unbroken.maps) - 1  # the overlay's last frame is always redone
+            yield from super().moments(video, settings, done)
+
+    assert_same(predict(clip, tmp_path, model=CarryingOn("equator"), **options), unbroken)
+    assert not hidden(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["a", "b", "pair.json"])  # deleted, replaced, and the manifest
+def test_new_files_that_cannot_be_resumed_are_kept_where_the_error_says(tmp_path, name):
+    write_pair(tmp_path, "old", "ab")
+    before = contents(tmp_path)
+    with held(tmp_path / name), pytest.raises(PermissionError, match="is in use") as caught:
+        write_pair(tmp_path, "new", "bc", overwrite=True)
+    assert contents(tmp_path) == before
+    kept = Path(str(caught.value).split("kept in ")[1])
+    assert (PAIR.read(kept)["text"], (kept / "c").read_text()) == ("new", "new")
+
+
+def test_a_folder_on_a_read_only_disk_opens_whenever_it_is_whole(tmp_path):
+    write_pair(folder := tmp_path / "pair", "old", "ab")
+    with read_only():
+        assert PAIR.read(folder)["text"] == "old"
+    (folder / ".whole").mkdir()  # as a kill after the last move leaves it
+    with read_only():
+        assert PAIR.read(folder)["text"] == "old"
+
+    write_pair(tmp_path / "new", "new", "ab")
+    (tmp_path / "new").replace(folder / ".whole")  # and before the first
+    for system in (read_only(), held(folder / "b")):
+        with system, pytest.warns(UserWarning, match="opening the files from before"):
+            assert (PAIR.read(folder)["text"], (folder / "a").read_text()) == ("old", "old")
+
+    (folder / "pair.json").unlink()  # and between them
+    with read_only(), pytest.raises(OSError, match=r"half replaced.*copy it"):
+        PAIR.read(folder)
+    assert (PAIR.read(folder)["text"], (folder / "a").read_text()) == ("new", "new")
+    assert not hidden(tmp_path)
 
 
 # A full disk

@@ -19,6 +19,8 @@ from salvit360_nb.data.datasets import open_dataset
 from salvit360_nb.geometry.resampling import convert
 from salvit360_nb.geometry.tangent import TEN_VIEWS
 from salvit360_nb.paver.model import Paver, PaverConfig
+from salvit360_nb.storage import reserving
+from salvit360_nb.training import run as runs
 from salvit360_nb.training.clips import FeatureCache
 from salvit360_nb.training.learners import make_learner
 
@@ -211,6 +213,58 @@ def test_a_run_does_not_resume_on_changed_gaze(study, tmp_path):
         train(
             data, tmp_path / "run", "salvit360-paper", steps=2, resume=True, config=SMALL, **QUICK
         )
+
+
+def test_a_run_resumes_only_with_what_its_options_came_to(study, tmp_path):
+    def run(precision="fp32", **layout):
+        data, options = open_dataset(study, **layout), QUICK | {"precision": precision}
+        train(data, tmp_path, "salvit360-paper", steps=1, resume=True, config=SMALL, **options)
+
+    run()
+    before = (tmp_path / "training-state.safetensors").read_bytes()
+    for option, was, value in [
+        ("projection", "erp", "eac"),
+        ("stereo", "mono", "tb"),
+        ("precision", "fp32", "bf16"),
+    ]:
+        with pytest.raises(ValueError, match=f"started with --{option} {was}, not {value};"):
+            run(**{option: value})
+    assert (tmp_path / "training-state.safetensors").read_bytes() == before
+    run(projection="erp", stereo="mono")
+
+
+def test_a_second_run_is_refused_for_as_long_as_the_first_lasts(study, tmp_path, monkeypatch):
+    options = {"steps": 1, "config": SMALL, "overwrite": True, **QUICK}
+    refused = []
+
+    def with_a_rival(call):
+        def first(*arguments, **keywords):
+            with pytest.raises(OSError, match="run: another run is writing it"):
+                train(study, tmp_path / "run", "equator", **options)
+            refused.append(call.__name__)
+            return call(*arguments, **keywords)
+
+        return first
+
+    for name in ("load_model", "save_model", "show_predictions"):
+        monkeypatch.setattr(runs, name, with_a_rival(getattr(runs, name)))
+    train(study, tmp_path / "run", "salvit360-paper", **options)
+    assert refused == ["load_model", "save_model", "show_predictions"]
+    assert not list(tmp_path.rglob(".*"))
+
+
+def test_two_processes_are_refused_a_folder_that_is_in_use(study, tmp_path):
+    with reserving(tmp_path):
+        done = torchrun("train", study, "--steps=1", *FLAGS, "-o", tmp_path)
+    assert done.returncode != 0
+    assert "another run is writing it" in done.stderr
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_run_that_cannot_start_leaves_no_folder(study, tmp_path):
+    with pytest.raises(FileNotFoundError, match="no such model"):
+        train(study, tmp_path / "run", "gase")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_newer_or_cut_training_state_is_refused_by_name(study, tmp_path):

@@ -162,7 +162,8 @@ def make_learner(
         wd_bn_bias=True,
         train_bn=False,
     )
-    learn.recipe, learn.recorder.loss = recipe, Mean("loss", lambda learn: learn.loss)
+    learn.recipe, learn.precision = recipe, precision
+    learn.recorder.loss = Mean("loss", lambda learn: learn.loss)
     if recipe.lr_decay != 1:
         learn.add_cb(Callback(before_train=decay))
     if not progress or rank_and_world()[0]:

@@ -200,8 +200,10 @@ def _read_state(path: Path, run: dict[str, Any]) -> tuple[dict[str, Any], dict[s
         facts = json.loads(header["facts"])
     except (SafetensorError, KeyError, TypeError, json.JSONDecodeError) as error:
         raise ValueError(f"{path}: damaged; start again with --overwrite") from error
-    if changed := [key for key, value in run.items() if facts["run"].get(key) != value]:
-        raise ValueError(f"{path}: was started with another {changed[0]}; resume with the same")
+    for key, value in run.items():
+        if (was := facts["run"].get(key, value)) != value:
+            what = f"{key} {was}, not {value}" if key.startswith("--") else f"another {key}"
+            raise ValueError(f"{path}: was started with {what}; resume with the same")
     groups: dict[str, dict[str, Tensor]] = {}
     for key, tensor in load_file(path).items():
         group, name = key.split("/")

@@ -7,10 +7,10 @@ __all__ = ['train']
 
 # %% ../../nbs/09g_train.ipynb #5823c051
 import math
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
@@ -18,10 +18,13 @@ import torch.distributed as dist
 from ..checkpoints import CHECKPOINT, fingerprint, load_model, save_model
 from ..data.datasets import open_dataset
 from ..data.recordings import DataSet
-from ..storage import replacing
+from ..storage import replacing, reserving
 from .clips import FeatureCache
 from .learners import make_learner, show_predictions
 from .loop import SaveState, rank_and_world
+
+if TYPE_CHECKING:
+    from fastai.learner import Learner
 
 # %% ../../nbs/09g_train.ipynb #3253c9ea
 _STATE, _CACHE, _PICTURE = "training-state.safetensors", "feature-cache", "predictions.jpg"
@@ -39,6 +42,26 @@ def _check_folder(out: Path, model: Path | str, resume: bool, overwrite: bool) -
         raise FileExistsError(f"{out}: holds a run; continue it with --resume, or use --overwrite")
     CHECKPOINT.check_free(out, overwrite or (resume and started))
     return resume and started
+
+# %% ../../nbs/09g_train.ipynb #7b8a4a1d
+def _describe(learn: "Learner", start: str) -> dict[str, Any]:
+    """What a resumed run must share with the first; `start` is its model's fingerprint."""
+    clips = [loader.dataset for loader in learn.dls.loaders]
+    videos = [recording.video for part in clips for recording in part.recordings]
+    read_as = {
+        "--projection": {video.projection_name for video in videos},
+        "--stereo": {video.stereo for video in videos},
+        "--precision": {learn.precision},
+    }
+    return {
+        "model": start,
+        "recipe": asdict(learn.recipe),
+        "number of processes": rank_and_world()[1],
+        "data set": [part.identity() for part in clips],
+    } | {
+        option: f"auto ({', '.join(sorted(found))})" if len(found) > 1 else min(found)
+        for option, found in read_as.items()
+    }
 
 # %% ../../nbs/09g_train.ipynb #736c749e
 def train(
@@ -58,43 +81,40 @@ def train(
     **options: Any,  # for make_learner: device, precision, progress, and changes to the Recipe
 ) -> Path:
     """Train a model and save it as a checkpoint."""
-    out, (rank, world) = Path(out), rank_and_world()
+    out, rank = Path(out), rank_and_world()[0]
     if any(count is not None and count < 1 for count in (epochs, steps)):
         raise ValueError("epochs and steps must be at least 1")
-    resuming = _check_folder(out, model, resume, overwrite)
-    torch.manual_seed(seed)
-    network, data = load_model(model, encoder, **(config or {})), open_dataset(data)
-    start, features = fingerprint(network), FeatureCache(cache or out / _CACHE, cache_gb)
-    learn = make_learner(network, data, cache=features, seed=seed, **options)
+    with reserving(out) if rank == 0 else nullcontext():
+        resuming = _check_folder(out, model, resume, overwrite)
+        torch.manual_seed(seed)
+        network, data = load_model(model, encoder, **(config or {})), open_dataset(data)
+        start, features = fingerprint(network), FeatureCache(cache or out / _CACHE, cache_gb)
+        learn = make_learner(network, data, cache=features, seed=seed, **options)
 
-    plan = learn.follow_plan.plan
-    run = {"model": start, "recipe": asdict(learn.recipe), "number of processes": world}
-    run["data set"] = [loader.dataset.identity() for loader in learn.dls.loaders]
-    learn.add_cb(SaveState(out / _STATE, run))
-    out.mkdir(parents=True, exist_ok=True)
-    if resuming:
-        learn.save_state.restore()
-    epochs = epochs or (None if steps else 5)
-    plan.limit = min(steps or math.inf, (epochs or math.inf) * plan.per_epoch)
-    left = math.ceil(plan.limit / plan.per_epoch) - plan.step // plan.per_epoch
-    learn.fit(left if plan.step < plan.limit else 0)
+        learn.add_cb(SaveState(out / _STATE, _describe(learn, start)))
+        if resuming:
+            learn.save_state.restore()
+        plan, epochs = learn.follow_plan.plan, epochs or (None if steps else 5)
+        plan.limit = min(steps or math.inf, (epochs or math.inf) * plan.per_epoch)
+        left = math.ceil(plan.limit / plan.per_epoch) - plan.step // plan.per_epoch
+        learn.fit(left if plan.step < plan.limit else 0)
 
-    if rank == 0:
-        notes = {
-            "data": data.name,
-            "started_from": Path(model).name,
-            "recipe": run["recipe"],
-            "steps": plan.step,
-            "history": learn.keep_best.history + learn.keep_best.unfinished,
-        }
-        save_model(network, out, notes, overwrite=overwrite or resuming)
-        with replacing(out / _PICTURE) as draft:
-            show_predictions(learn).savefig(draft, bbox_inches="tight")
-    if dist.is_initialized():
-        dist.barrier()
-    if rank == 0 and cache is None:
-        for entry in features.folder.glob("*.features"):
-            entry.unlink()
-        with suppress(OSError):
-            features.folder.rmdir()
+        if rank == 0:
+            notes = {
+                "data": data.name,
+                "started_from": Path(model).name,
+                "recipe": asdict(learn.recipe),
+                "steps": plan.step,
+                "history": learn.keep_best.history + learn.keep_best.unfinished,
+            }
+            save_model(network, out, notes, overwrite=overwrite or resuming)
+            with replacing(out / _PICTURE) as draft:
+                show_predictions(learn).savefig(draft, bbox_inches="tight")
+        if dist.is_initialized():
+            dist.barrier()
+        if rank == 0 and cache is None:
+            for entry in features.folder.glob("*.features"):
+                entry.unlink()
+            with suppress(OSError):
+                features.folder.rmdir()
     return out
