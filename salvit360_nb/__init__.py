@@ -7,7 +7,7 @@ name on first use, so that `salvit360 --help` does not wait for torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = [
     "Predictor",
     "evaluate",

@@ -65,7 +65,7 @@ _OPTIONS = {
     "start": _option("S", "in seconds", float),
     "end": _option("S", "in seconds", float),
     "size": _option("HxW", "of the maps (default: 120x240; at most 2160x4320)", _size),
-    "projection": _option("P", "auto (the default), erp, cubemap, rcmp, eac or tsp"),
+    "projection": _option("P", "auto (the default), erp, erp180, cubemap, rcmp, eac or tsp"),
     "stereo": _option("S", "auto (the default), mono, tb or sbs"),
     "no-prior": _switch("drop any bias to the horizon", "prior"),
     "no-overlay": _switch("write only the maps", "overlay"),
@@ -249,7 +249,8 @@ def _predict(inputs: list[Path], out: Path, overwrite: bool = False, **options: 
             except Exception as error:
                 status = _report(error, path)
         if status == 0:
-            mark.unlink(missing_ok=True)
+            with suppress(OSError):  # there is none, or the disk is read-only
+                mark.unlink()
     return status
 
 # %% ../nbs/13_cli.ipynb #70fee1b1

@@ -99,7 +99,7 @@ class Evaluation:
 def _score_video(
     recording: Recording, predictor: Predictor, settings: Settings, protocol: Protocol
 ) -> dict[str, Any] | None:
-    band, ours, theirs = equator_band(protocol.size), [], []
+    band, ours, theirs = recording.video.layout.as_stored(equator_band(protocol.size)), [], []
     for time, saliency, _ in predictor.moments(recording.video, settings):
         if truth := recording.truth(time, protocol.size):
             both = [torch.stack([saliency, band]), *(maps.expand(2, -1, -1) for maps in truth)]

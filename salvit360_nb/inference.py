@@ -19,28 +19,30 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
 from . import __version__
 from .checkpoints import fingerprint, load_model
-from .data.video.decoding import Frame
 from .data.video.layout import Video, open_video
 from .geometry.projections import ERP, Projection
-from .geometry.resampling import convert
 from .geometry.sphere import MAP_SIZE, Size
 from .models import SaliencyModel
 from .parallel import ahead, in_order
+from .priors import blank_map, visibility
 from salvit360_nb.results import (
     OVERLAY_SIZE,
     RESULT,
     Moment,
     Result,
     describe_input,
+    follow_input,
     load_result,
     result_folder,
     salvage,
+    same_input,
     write_moments,
 )
 from .runtime import choose_device, choose_precision, prepare
@@ -86,6 +88,10 @@ class Settings:
             raise ValueError(f"{path}: lasts only {float(video.file.duration):g} s; lower --start")
         return video
 
+    def includes(self, time: float) -> bool:
+        """Whether a map at this time is asked for."""
+        return self.start <= time + 1e-9 < (self.end or math.inf)
+
     def count(self, video: Video) -> int:
         """About how many maps a video gives."""
         rate, end = video.file.rate(self.fps), min(self.end or math.inf, float(video.file.duration))
@@ -100,21 +106,13 @@ class _Shrunk(NamedTuple):
     picture: Tensor | None  # for the overlay
 
 
-def _overlay_picture(frame: Frame, video: Video) -> Tensor:
-    if video.projection == ERP:
-        return frame.picture(OVERLAY_SIZE, rough=True)
-    size = video.projection.working_size(video.size, math.pi / OVERLAY_SIZE[0])
-    return convert(frame.picture(size, rough=True), OVERLAY_SIZE, source=video.projection)
-
-
-def _read(video: Video, settings: Settings, step: float) -> Generator[_Shrunk]:
-    size = video.projection.working_size(video.size, step)
+def _read(video: Video, settings: Settings, size: Size) -> Generator[_Shrunk]:
     with closing(video.frames(settings.fps, settings.start, settings.end)) as frames:
         for frame in frames:
             yield _Shrunk(
                 frame.time,
                 frame.picture(size),
-                _overlay_picture(frame, video) if settings.overlay else None,
+                video.panorama(frame, OVERLAY_SIZE) if settings.overlay else None,
             )
 
 # %% ../nbs/10e_inference.ipynb #0adfd051
@@ -153,7 +151,7 @@ def _finished(folder: Path, run: dict[str, Any], since: float) -> Result | None:
     if not RESULT.exists(folder) or (folder / RESULT.manifest).stat().st_mtime <= since:
         return None
     old = load_result(folder)
-    same = all(old.run.get(key) == run[key] for key in ("input", "settings"))
+    same = same_input(old.run, run) and old.run.get("settings") == run["settings"]
     whole = old.overlay is not None or not run["settings"]["overlay"]
     return old if same and whole and old.run["model"]["sha256"] == run["model"]["sha256"] else None
 
@@ -163,6 +161,20 @@ def _run_up(model: SaliencyModel, done: Sequence[float]) -> int:
     latest = int(max(len(done) - 1 - model.memory, 0)) // model.block * model.block
     # We seek by time, which cannot tell apart two frames with one timestamp.
     return next((k for k in range(latest, 0, -model.block) if done[k] - done[k - 1] > 1e-5), 0)
+
+
+def _widened(
+    model: SaliencyModel, video: Video, settings: Settings, done: Sequence[float]
+) -> tuple[Settings, int]:
+    """The span to read, and how many of its maps from `settings.start` on are done already."""
+    part = settings.start > 0 or settings.end is not None
+    times = video.file.times(settings.fps) if part and not video.file.still else np.zeros(0)
+    known = [*times[times < settings.start - 1e-9], *done]
+    first = _run_up(model, known)
+    start = (known[first - 1] + known[first]) / 2 if first else 0
+    after = math.ceil(times.searchsorted((settings.end or math.inf) - 1e-9) / model.block)
+    end = max(times[k], settings.end or 0) if (k := after * model.block) < len(times) else None
+    return replace(settings, start=start, end=end), min(len(known) - first, len(done))
 
 # %% ../nbs/10e_inference.ipynb #503ca38b
 class Predictor:
@@ -197,7 +209,18 @@ class Predictor:
     ) -> Generator[Tensor]:
         """A map for each of some frames that are already decoded."""
         decode = self.model.decoder(settings.size, settings.prior)
-        return _stream(self.model, self.device, frames, projection, decode, most_workers)
+        blank, shares = blank_map(settings.size, settings.prior), deque[float]()
+
+        def taken(frame: Tensor) -> Tensor:
+            shares.append(visibility(frame) if self.model.reads_pixels else 1)
+            return frame.clone()  # we read ahead, and the caller may fill the same buffer again
+
+        copies = map(taken, frames)
+        maps = _stream(self.model, self.device, copies, projection, decode, most_workers)
+        with closing(maps):
+            for saliency in maps:
+                share = shares.popleft()
+                yield saliency if share == 1 else blank.lerp(saliency, share)
 
     def moments(
         self,
@@ -205,7 +228,7 @@ class Predictor:
         settings: Settings,
         done: Sequence[float] = (),  # the times of its first maps, to leave those out
     ) -> Generator[Moment]:
-        """Each map of a video, with its time."""
+        """Each map of a video, in the stored picture's directions, with its time."""
         video, waiting = (
             replace(video, file=video.file.decoded_by(self.device.type)),
             deque[_Shrunk](),
@@ -216,16 +239,16 @@ class Predictor:
             return frame.pixels
 
         workers = min(max(settings.count(video), 1), 8)  # a lone frame gets all the cores
-        if first := _run_up(self.model, done):
-            settings = replace(settings, start=(done[first - 1] + done[first]) / 2)
+        span, repeats = _widened(self.model, video, settings, done)
+        size = self.model.reading_size(video.projection, video.size)
         with (
-            closing(ahead(_read(video, settings, self.model.step))) as frames,
+            closing(ahead(_read(video, span, size))) as frames,
             closing(self.stream(map(pixels, frames), video.projection, settings, workers)) as maps,
         ):
-            for index, saliency in enumerate(maps, first):
-                time, _, picture = waiting.popleft()
-                if index >= len(done):
-                    yield Moment(time, saliency, picture)
+            made = (Moment(f.time, m, f.picture) for m in maps for f in [waiting.popleft()])
+            asked = (m for m in made if video.file.still or settings.includes(m.time))
+            for moment in islice(asked, repeats, None):
+                yield moment._replace(saliency=video.layout.as_stored(moment.saliency))
 
     def save(
         self,
@@ -249,7 +272,9 @@ class Predictor:
             if old := _finished(folder, run, since if overwrite else -math.inf):
                 if progress:
                     print(f"{path}: already done", file=sys.stderr)
-                return old
+                return follow_input(old, path)
+        if (interrupted := RESULT.unfinished(folder)) and same_input(interrupted, run):
+            run["input"]["path"] = interrupted["input"]["path"]  # or it would count as another run
         rate = None if video.file.still else video.file.rate(settings.fps)
         with RESULT.write(folder, run, overwrite, resume=rate is not None) as draft:
             done = salvage(draft, settings.size, settings.overlay)
@@ -260,7 +285,7 @@ class Predictor:
             ):
                 if not write_moments(draft, bar, settings.size, rate, done):
                     raise ValueError(f"{path}: no map is due between --start and --end; widen them")
-        return load_result(folder)
+        return follow_input(load_result(folder), path)
 
 # %% ../nbs/10e_inference.ipynb #b7bf9d40
 def predict(

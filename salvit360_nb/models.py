@@ -35,12 +35,17 @@ class SaliencyModel(nn.Module, ABC):
     config: Any = _NoSettings()  # a frozen dataclass from which the model can be rebuilt
     step: float  # the finest detail that the model reads, in radians
     block: int = 1  # how many frames of a video are taken together
+    reads_pixels: bool = True  # False for a baseline that ignores the picture
     untrained: bool = False  # set on a model whose maps would mean nothing yet
     trained_on: frozenset[str] = frozenset()  # hashes of videos, which scoring leaves out
 
     def __init__(self) -> None:
         super().__init__()
         self.encoder: nn.Module = nn.Identity()
+
+    def reading_size(self, projection: Projection, size: Size) -> Size:
+        """How far frames of this size may shrink before they come to `encode`."""
+        return projection.working_size(size, self.step)
 
     @abstractmethod
     def encode(self, frames: Tensor, projection: Projection = ERP) -> Tensor:  # [F, ...]

@@ -4,18 +4,19 @@
 
 # %% auto #0
 __all__ = ['RESULT', 'OVERLAY_SIZE', 'Moment', 'write_moments', 'salvage', 'Result', 'load_result', 'describe_input',
-           'check_fits', 'result_folder']
+           'same_input', 'follow_input', 'open_as_recorded', 'check_fits', 'result_folder']
 
 # %% ../nbs/10d_results.ipynb #d860a831
 import base64
 import hashlib
 import io
+import json
 import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,12 +26,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from .data.video.decoding import VideoFile, probe
-from .data.video.layout import Video
+from .data.video.layout import Video, open_video
 from .data.video.writing import BareWriter, cut_points, wrap
+from .geometry.layout import Crop, Layout
 from .geometry.sphere import Size, pixel_centres, uv_to_lonlat
 from .parallel import using_cores
 from .render import overlay, to_image
-from .storage import FolderFormat
+from .storage import FolderFormat, replacing
 
 # %% ../nbs/10d_results.ipynb #f01f6d8a
 RESULT = FolderFormat(
@@ -186,9 +188,33 @@ def describe_input(video: Video) -> dict[str, Any]:
         "size": list(file.size),
         "frames": file.count,
         "duration_s": None if file.still else float(file.duration),
-        "projection": video.projection_name,
-        "stereo": video.stereo,
+        **video.layout.record(),
     }
+
+
+def _input(run: dict[str, Any]) -> dict[str, Any]:
+    return Layout().record() | run.get("input", {})  # with no crop or pose, it was whole and level
+
+
+def same_input(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether two runs read the same file in the same way, wherever it was."""
+    return _input(one) | {"path": ""} == _input(other) | {"path": ""}
+
+
+def follow_input(result: Result, path: Path) -> Result:
+    """A result that says where its input is now."""
+    if result.run["input"]["path"] != (now := str(path.resolve())):
+        result.run["input"]["path"] = now
+        with suppress(OSError), replacing(result.folder / RESULT.manifest) as draft:  # if it can
+            draft.write_text(json.dumps(result.run, indent=2) + "\n", encoding="utf-8")
+    return result
+
+
+def open_as_recorded(result: Result, path: Path) -> Video:
+    """A result's input, read as it was then."""
+    read = _input(result.run)
+    video = open_video(path, read["projection"], read["stereo"])
+    return replace(video, layout=replace(video.layout, crop=Crop(**read["crop"])))
 
 # %% ../nbs/10d_results.ipynb #254741f9
 def check_fits(result: Result, video: Video, *copies: VideoFile) -> None:
@@ -208,9 +234,15 @@ def check_fits(result: Result, video: Video, *copies: VideoFile) -> None:
             f"{seconds:g} s; predict again without --start and --end"
         )
     if made_from and made_from["bytes"] == file.path.stat().st_size:
-        if (made_from["projection"], made_from["stereo"]) != (video.projection_name, video.stereo):
+        then, now = _input(result.run), video.layout.record()
+        if (then["projection"], then["stereo"]) != (now["projection"], now["stereo"]):
             flags = "--projection {projection} --stereo {stereo}".format_map(made_from)
             raise ValueError(f"{result.folder}: read {file} with {flags}; pass the same")
+        if then["crop"] != now["crop"]:
+            raise ValueError(
+                f"{result.folder}: took {file} for another part of the sphere; "
+                "predict again, with the same --projection as here"
+            )
     elif made_from and made_from["bytes"] not in [copy.path.stat().st_size for copy in copies]:
         message = f"was predicted from another file, {made_from['path']}; taking {file} for a copy"
         warnings.warn(f"{result.folder}: {message}", stacklevel=2)

@@ -14,6 +14,15 @@ import pytest
 from av.video.reformatter import ColorTrc
 
 MATRICES = {1: "ITU709", 9: "BT2020"}
+OPTIONS = {  # for each encoder: nearly lossless, and quick
+    "libx264": {"crf": "12"},
+    "libx265": {"crf": "12", "x265-params": "log-level=none"},
+    "libvpx": {"crf": "12", "cpu-used": "8"},
+    "libvpx-vp9": {"crf": "12", "cpu-used": "8"},
+    "libsvtav1": {"crf": "12", "preset": "12"},
+    "mpeg4": {"qmin": "1", "qmax": "1"},
+    "mpeg2video": {"qmin": "1", "qmax": "1"},
+}
 V360 = {
     "erp": ("e", (2, 4)),
     "cubemap": ("c3x2", (2, 3)),
@@ -75,12 +84,7 @@ def write_video(
 ):
     """Encode RGB arrays, at a steady `rate` or at `times` in seconds."""
     with av.open(f"file:{path}", "w", options=muxer) as file:
-        options = {"crf": "12", "x265-params": "log-level=none", "g": "10", "cpu-used": "8"}
-        if codec == "libsvtav1":
-            options["preset"] = "12"
-        if codec in ("mpeg4", "mpeg2video"):
-            options |= {"qmin": "1", "qmax": "1"}
-        stream = file.add_stream(codec, rate, options)
+        stream = file.add_stream(codec, rate, {"g": "10", **OPTIONS.get(codec, {})})
         stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
         stream.codec_context.pix_fmt = pix_fmt
         tick = Fraction(1, 1000) if times else 1 / Fraction(rate)

@@ -22,8 +22,9 @@ from torch import Tensor
 from .gaze import Gaze, fixation_counts, gaze_to_map
 from .video.decoding import VideoFile
 from .video.layout import Video, open_video
+from ..geometry.layout import Crop
 from ..geometry.resampling import convert
-from ..geometry.sphere import MAP_SIZE, Size, to_density
+from ..geometry.sphere import MAP_SIZE, Size, lonlat_to_xyz, to_density, xyz_to_lonlat
 
 # %% ../../nbs/08g_recordings.ipynb #cf5227b5
 def during_video(gaze: Gaze, seconds: float, source: object) -> Gaze:
@@ -99,9 +100,19 @@ class Recording:
         points, stored = self._raw_truth(time)
         return stored is not None or len(points) > 0
 
-    def truth(self, time: float, size: Size = MAP_SIZE) -> Truth | None:
-        """The truth at a time in seconds, or None if nobody was looking."""
-        points, stored = self._raw_truth(time)
+    def _on_sphere(self, values: Tensor, size: Size) -> Tensor:
+        """A stored map covers the whole sphere, unless it has the shape of a cropped picture."""
+        layout, (height, width) = self.video.layout, values.shape
+        shape = width * layout.size[0] / (height * layout.size[1])
+        if layout.crop == Crop() or abs(shape - 1) > 0.02:
+            return convert(values, size)
+        return convert(values, size, layout.unposed()) * layout.shown(size)
+
+    def truth(self, time: float, size: Size = MAP_SIZE, level: bool = False) -> Truth | None:
+        """The truth at a time, in stored or `level` directions; None if nobody was looking."""
+        (points, stored), layout = self._raw_truth(time), self.video.layout
+        if level and any(layout.pose_deg):
+            points = xyz_to_lonlat(layout.to_true(lonlat_to_xyz(points)))
         if stored is not None:
             values = torch.from_numpy(np.array(stored, np.float32))
             if values.ndim != 2 or not values.isfinite().all() or values.min() < 0:
@@ -109,7 +120,9 @@ class Recording:
                     f"{self.path}: its map at {time:g} s is not a grey, non-negative picture"
                 )
             if values.any():
-                return Truth(to_density(convert(values, size)), fixation_counts(points, size))
+                values = self._on_sphere(values, size)
+                values = layout.level(values) if level else values
+                return Truth(to_density(values), fixation_counts(points, size))
         if not len(points):
             return None
         return Truth(gaze_to_map(points, size, self.sigma_deg), fixation_counts(points, size))

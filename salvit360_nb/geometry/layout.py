@@ -58,9 +58,19 @@ class Layout(Projection):
         vars(self).update(whole=whole, tiles=whole.tiles, span=span)
 
     @property
+    def name(self) -> str:
+        """For messages: the projection, and how much of it."""
+        part = f" ({360 * self.crop.width:.0f}°×{180 * self.crop.height:.0f}°)"
+        return self.projection + part * (self.crop != Crop())
+
+    @property
     def wraps(self) -> bool:
         """Whether the picture's left and right edges join."""
         return self.projection == "erp" and self.crop.width == 1
+
+    def uncropped_size(self) -> Size:
+        """Of a picture of the whole sphere that is as fine as this one."""
+        return round(self.size[0] / self.crop.height), round(self.size[1] / self.crop.width)
 
     def simplest(self) -> Projection:
         """The same projection: the plain one, if there is no crop and no pose."""

@@ -13,6 +13,7 @@ from typing import get_args
 
 import torch
 from torch import Tensor
+from torch.nn.functional import avg_pool2d
 
 from ..geometry.projections import ERP, Projection
 from ..geometry.resampling import built_once, convert
@@ -101,6 +102,9 @@ class PaverConfig:
             raise ValueError("alpha, beta and gamma must not be negative")
 
 # %% ../../nbs/06c_paver.ipynb #fdf2de47
+_FINER = 3  # samples along each side of a pixel, when another projection is redrawn as ERP
+
+
 class Paver(SaliencyModel):
     """The Panoramic Vision Transformer. A new one has an untrained head."""
 
@@ -122,8 +126,14 @@ class Paver(SaliencyModel):
         self.fusion = Fusion(self.encoder.dim, config.num_heads, config.variant)
         self.step = math.pi / self.encoder.height
 
+    def reading_size(self, projection: Projection, size: Size) -> Size:
+        return projection.working_size(size, self.step / (1 if projection == ERP else _FINER))
+
     def encode(self, frames: Tensor, projection: Projection = ERP) -> Tensor:  # [F, 1 + N, D]
-        return self.encoder(frames, projection)
+        if projection != ERP:  # the scores feel the slightest blur, so average just as ERP is
+            fine = _FINER * self.encoder.height
+            frames = avg_pool2d(convert(frames, (fine, 2 * fine), projection), _FINER)
+        return self.encoder(frames)
 
     def score(self, fused: Tensor) -> Tensor:  # [..., F, N]
         """Equation 7: the weighted sum of each patch's three scores."""

@@ -109,11 +109,11 @@ class RawClips:
         return digest.hexdigest()
 
     def frames(self, index: int, variant: int = 0) -> Tensor:  # [F, 3, H, W]
-        """A clip's frames in ERP; fewer than `window` if the video has no more."""
+        """A clip's frames in level ERP; fewer than `window` if the video has no more."""
         recording, last = self.ends[index]
         video, rate = recording.video, recording.video.file.rate(self.fps)
         start, end = max(0, last - (self.window - 0.5) / rate), last + 0.5 / rate
-        height, width = ERP.working_size(video.size, self.step)
+        height, width = ERP.working_size(video.layout.uncropped_size(), self.step)
         size = (height, math.ceil(width / self.turns) * self.turns)
         read = (
             size
@@ -143,7 +143,7 @@ class Clips(RawClips, Dataset[Sample]):
 
     def _key(self, index: int, variant: int, encoder: str) -> object:
         recording, last = self.ends[index]
-        video = (recording.sha256, recording.video.projection_name, recording.video.eye)
+        video = (recording.sha256, recording.video.layout)
         return video, last, self.window, self.fps, self.step, variant, self.turns, encoder
 
     def _fetch(
@@ -151,7 +151,9 @@ class Clips(RawClips, Dataset[Sample]):
     ) -> tuple[list[Features | None], Tensor | None, Truth]:
         cached = [self.cache.get(self._key(*request, name)) for name in self.encoders]
         recording, last = self.ends[request[0]]
-        truth = recording.truth(last) or Truth(torch.zeros(MAP_SIZE), torch.zeros(MAP_SIZE))
+        truth = recording.truth(last, level=True) or Truth(
+            torch.zeros(MAP_SIZE), torch.zeros(MAP_SIZE)
+        )
         return cached, self.frames(*request) if None in cached else None, truth
 
     def __getitems__(self, requests: list[tuple[int, int]]) -> list[Sample]:

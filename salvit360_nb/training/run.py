@@ -49,8 +49,8 @@ def _describe(learn: "Learner", start: str) -> dict[str, Any]:
     clips = [loader.dataset for loader in learn.dls.loaders]
     videos = [recording.video for part in clips for recording in part.recordings]
     read_as = {
-        "--projection": {video.projection_name for video in videos},
-        "--stereo": {video.stereo for video in videos},
+        "--projection": {video.layout.name for video in videos},
+        "--stereo": {video.layout.stereo for video in videos},
         "--precision": {learn.precision},
     }
     return {

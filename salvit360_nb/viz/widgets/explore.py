@@ -18,7 +18,6 @@ from torch import Tensor
 
 from ...data.gaze import Gaze
 from ...data.gaze_csv import read_gaze_csv
-from ...data.video.layout import open_video
 from ...geometry.resampling import shrink
 from salvit360_nb.geometry.sphere import (
     Size,
@@ -29,7 +28,7 @@ from salvit360_nb.geometry.sphere import (
 )
 from ...geometry.tangent import ViewSet, to_views
 from ...render import overlay
-from ...results import Result, load_result
+from ...results import Result, load_result, open_as_recorded
 from .board import Board, Panel, slider, switch
 from .geometry import outlines, wrap_deg
 from .panels import Axis, Picture, heat
@@ -47,8 +46,7 @@ def _find_reel(result: Result, named: Path | str | None) -> Reel | None:
         raise ValueError(f"{video}: missing, or not the file that was predicted; name that file")
     if not fits or not (named or video.stat().st_mtime_ns == source["modified_ns"]):
         return None
-    opened = open_video(video, source["projection"], source["stereo"])
-    return Reel(opened, result.run["settings"]["fps"], result.times, _SIZE)
+    return Reel(open_as_recorded(result, video), result.run["settings"]["fps"], result.times, _SIZE)
 
 
 def _find_gaze(result: Result, video: Path, gaze: Gaze | Path | str | None) -> Gaze | None:

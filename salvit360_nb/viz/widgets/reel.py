@@ -6,7 +6,6 @@
 __all__ = ['Reel']
 
 # %% ../../../nbs/12j_reel.ipynb #d02e7667
-import math
 from collections.abc import Callable, Iterator
 from threading import Condition, Thread
 
@@ -16,7 +15,6 @@ from torch import Tensor
 
 from ...data.video.decoding import Frame
 from ...data.video.layout import Video
-from ...geometry.resampling import convert
 from ...geometry.sphere import Size
 from ...parallel import using_cores
 
@@ -64,7 +62,6 @@ class Reel:
     def _read(self) -> None:
         video, position = self.video, len(self.times)  # of the next frame to be decoded
         frames: Iterator[Frame] = iter(())
-        stored = video.projection.working_size(video.size, math.pi / self.size[0])
         while not self.error:
             with self._news:
                 if not (lacking := self._news.wait_for(self._lacking, _IDLE_S)):
@@ -76,8 +73,7 @@ class Reel:
                     frames = video.frames(self.fps, max(self.times[position] - 1e-4, 0))
                 if (frame := next(frames, None)) is None:
                     raise ValueError(f"{video.file}: has fewer frames than the result has maps")
-                picture = convert(frame.picture(stored, rough=True), self.size, video.projection)
-                found, position = {position: picture.byte()}, position + 1
+                found, position = {position: video.panorama(frame, self.size)}, position + 1
             except Exception as error:  # raised here, it would reach nobody
                 found, self.error = {}, error
             self._deliver(found)
