@@ -110,7 +110,7 @@ _JUDGING = {
     "head": _option("PATH", "a CSV file of head directions, or a VQA-ODV tracking folder"),
     "viewport": _option("DEG", "the headset's view (default: 110)", float, dest="viewport_deg"),
     "metrics": _option("LIST", "of psnr, ws_psnr, s_psnr (default: all that are defined)"),
-    "sampling": _option("S", "for S-PSNR: nearest (the default) or bilinear"),
+    "sampling": _option("S", "for S-PSNR: nearest (the default), bilinear, or 360tools' cubic"),
     "chroma": _switch("score U and V too"),
     "reference-projection": _option("P", "of that file alone"),
     "impaired-projection": _option("P", "of that file alone"),

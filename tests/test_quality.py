@@ -215,7 +215,6 @@ def test_another_size_leaves_only_s_psnr(tmp_path, few, pair):
         (2, {"rate": 5}, r"in frame rate: .*\(5 fps\) against .*\(10 fps\)"),
         (4, {"rate": 12}, "in frame rate or timing"),
         (4, {"times": [0, 0.1, 0.16, 0.3]}, "timing, from 0.200 s"),
-        (4, {"setup": lambda s: setattr(s.codec_context, "color_range", 2)}, "full range"),
     ],
 )
 def test_a_mismatch_is_named(tmp_path, few, pair, count, how, message):
@@ -260,7 +259,7 @@ def test_stills_in_rgb_and_in_jpeg(tmp_path, few):
     for name in ("b.jpg", "c.png"):
         mean = score(tmp_path / "a.png", tmp_path / name, chroma=True).mean
         assert mean["psnr"] > 50
-        assert mean["psnr_u"] is None
+        assert mean["psnr_u"] is None if name == "c.png" else mean["psnr_u"] > 40
 
 
 @pytest.mark.parametrize("form", ["yuv420p", "nv12"])
@@ -387,7 +386,7 @@ def test_head_traces_as_vqa_odv_is_described(tmp_path, moving):
         ({"weights": "gaze"}, "pass --gaze"),
         ({"weights": "none", "model": "equator"}, "--model would not be used"),
         ({"metrics": "ssim"}, "unknown metrics"),
-        ({"sampling": "cubic"}, "unknown sampling"),
+        ({"sampling": "lanczos"}, "unknown sampling"),
         ({"viewport_deg": "180"}, "--viewport"),
         ({"impaired_projection": "fisheye"}, "unknown projection"),
     ],

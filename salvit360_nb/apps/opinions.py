@@ -9,6 +9,7 @@ __all__ = ['FIGURES', 'logistic_fit', 'agree', 'Entry', 'read_pairs', 'Agreement
 import hashlib
 import json
 import warnings
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from itertools import product
 from pathlib import Path
@@ -154,8 +155,9 @@ def _key(entry: Entry, judge: Judge, by_model: bool) -> str:
 
 
 def _score(entry: Entry, judge: Judge, kept: Path | None) -> dict[str, Any]:
-    if kept and _KEPT.exists(kept):
-        return _KEPT.read(kept)["scores"]
+    if kept:
+        with suppress(OSError, ValueError):  # absent or unreadable: score it again
+            return _KEPT.read(kept)["scores"]
     pair = replace(judge.reading, **entry.reading).open(entry.reference, entry.impaired)
     reports = dict(zip(judge.kinds, judge(pair, **entry.sources), strict=True))
     read = reports[judge.kinds[0]]
@@ -165,8 +167,11 @@ def _score(entry: Entry, judge: Judge, kept: Path | None) -> dict[str, Any]:
         for part in ("weights", "mean")
     }
     if kept:
-        with _KEPT.write(kept, {"scores": scores}):
-            pass  # the manifest is all there is
+        try:
+            with _KEPT.write(kept, {"scores": scores}):
+                pass  # the manifest is all there is
+        except (OSError, ValueError) as error:
+            warnings.warn(f"{entry.place}: scored, but not cached: {error}", stacklevel=2)
     return scores
 
 # %% ../../nbs/11c_opinions.ipynb #71fc3edb

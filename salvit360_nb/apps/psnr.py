@@ -9,7 +9,7 @@ __all__ = ['Floats', 'SAMPLINGS', 'METRICS', 'Scores', 'Timed', 'PLANES', 'decib
 # %% ../../nbs/11a1_psnr.ipynb #f99ce7c7
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from itertools import combinations
 from typing import Any
@@ -21,7 +21,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate, normalize
 from tqdm import tqdm
 
-from ..data.video.planes import Pair, Plane
+from ..data.video.planes import Pair, Plane, pixels_at
 from ..geometry.projections import ERP, Projection
 from ..geometry.resampling import Resampler, built_once, convert
 from salvit360_nb.geometry.sphere import (
@@ -100,15 +100,45 @@ def sphere_points(splits: int = 8) -> Tensor:  # [10 · 4^splits + 2, 3]
     u, v = ERP.to_uv(points).unbind(-1)
     return points[((v * 512).floor() + u).argsort(stable=True)]
 
+# %% ../../nbs/11a1_psnr.ipynb #d2eabc20
+_CATMULL_ROM = np.array([[0, 2, 0, 0], [-1, 0, 1, 0], [2, -5, 4, -1], [-1, 3, -3, 1]]) / 2
+_LINEAR = np.array([[0, 1, 0, 0], [0, -1, 1, 0], [0, 0, 0, 0], [0, 0, 0, 0]])  # rows: 1, t, t², t³
+
+
+@built_once
+def _cubic_taps(projection: Projection, size: Size) -> tuple[NDArray[np.int64], Floats]:
+    """Each point's pixel in a plane 3 wider, and the weights [2, 4, N] of its rows and columns."""
+    vu = projection.to_uv(sphere_points()).flip(-1).double().numpy().T
+    sides, tiles = np.array(size)[:, None], np.array(projection.tiles)[:, None]
+    tile = np.floor(vu * tiles).clip(0, tiles - 1)
+    low, high = np.round(tile * sides / tiles), np.round((tile + 1) * sides / tiles) - 1
+    place = (vu * sides - 0.5).clip(low, high)
+    border = ((place <= low + 1) | (place >= high - 1)).any(0)
+    pixel, t = np.divmod(place, 1)
+    powers = np.stack([np.ones_like(t), t, t * t, t * t * t], 1)
+    weights = np.where(border, _LINEAR.T @ powers, _CATMULL_ROM.T @ powers)
+    return (pixel[0] * (size[1] + 3) + pixel[1]).astype(np.int64), weights.astype(np.float32)
+
+
+def _cubic(plane: NDArray[Any], projection: Projection, peak: int) -> Floats:  # [eyes, N]
+    corner, (down, across) = _cubic_taps(projection, (plane.shape[1], plane.shape[2]))
+    padded = np.pad(plane, [(0, 0), (1, 2), (1, 2)])  # so that every point has 4×4 pixels
+    flat, width = padded.reshape(len(plane), -1), padded.shape[2]
+
+    def spline(values: Iterable[NDArray[Any]], weights: Floats) -> Floats:
+        return np.clip(sum(w * value for w, value in zip(weights, values, strict=True)), 0, peak)
+
+    rows = ((flat.take(corner + (r * width + c), 1) for c in range(4)) for r in range(4))
+    return spline((spline(row, across) for row in rows), down)
+
 # %% ../../nbs/11a1_psnr.ipynb #05ea492f
-SAMPLINGS = ("nearest", "bilinear")
+SAMPLINGS = ("nearest", "bilinear", "cubic")
 
 
 @built_once
 def _nearest(projection: Projection, size: Size) -> NDArray[np.int64]:
-    u, v = projection.to_uv(sphere_points()).unbind(-1)
-    row, column = ((x * n).long().clamp(0, n - 1) for x, n in zip((v, u), size, strict=True))
-    return (row * size[1] + column).numpy()
+    row, column = pixels_at(projection, size, sphere_points())
+    return row * size[1] + column
 
 
 @built_once
@@ -116,11 +146,15 @@ def _bilinear(projection: Projection, size: Size) -> Resampler:
     return Resampler(projection, size, sphere_points(), step=1e-6, max_level=0)  # never shrinks
 
 
-def _at_points(plane: NDArray[Any], projection: Projection, sampling: str) -> NDArray[Any]:
+def _at_points(
+    plane: NDArray[Any], projection: Projection, sampling: str, bits: int = 8
+) -> NDArray[Any]:
     """A plane [eyes, H, W] at the sphere's points, as one row for each eye."""
     size = (plane.shape[1], plane.shape[2])
     if sampling == "nearest":
         return plane.reshape(len(plane), 1, -1).take(_nearest(projection, size), -1)
+    if sampling == "cubic":
+        return _cubic(plane, projection, 2**bits - 1)[:, None]
     return _bilinear(projection, size)(torch.from_numpy(plane.astype(np.float32)))[:, None].numpy()
 
 # %% ../../nbs/11a1_psnr.ipynb #e5997a51
@@ -180,7 +214,8 @@ def score_planes(
     if ours == theirs and a.shape == b.shape and (names := [k for k in metrics if k != "s_psnr"]):
         measure(a, b, names)
     if "s_psnr" in metrics:
-        measure(_at_points(a, ours, sampling), _at_points(b, theirs, sampling), ["s_psnr"])
+        x, y = _at_points(a, ours, sampling, bits), _at_points(b, theirs, sampling, bits)
+        measure(x, y, ["s_psnr"])
     return scores
 
 # %% ../../nbs/11a1_psnr.ipynb #1b0b0c59
