@@ -281,3 +281,10 @@ def test_a_pair_that_cannot_be_cached_still_counts(tmp_path, monkeypatch):
     next((tmp_path / "kept").glob("*/scores.json")).write_text("{")
     with pytest.warns(UserWarning, match="not cached: .*damaged"):
         assert agreement(study, **options) == report
+
+
+def test_a_copy_that_trails_a_fade_is_in_step():
+    slide = np.where(np.arange(500) % 7, 100.0, -100)
+    frames = 128 + slide * np.linspace(1, 0.5, 60)[:, None]
+    trailing = frames[np.arange(60).clip(2) - 2]
+    assert find_offset(frames.round(), trailing.round(), 0, 60) is None

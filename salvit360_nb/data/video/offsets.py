@@ -18,17 +18,30 @@ from .pictures import Pixels
 _Table = NDArray[np.float64]
 
 
+def _levelled(thumbnails: Sequence[Pixels]) -> _Table:  # [frames, pixels]
+    rows = np.array(thumbnails, float).reshape(len(thumbnails), -1)
+    rows -= rows.mean(1, keepdims=True)
+    return rows * (40 / rows.std(1, keepdims=True).clip(10))  # a usual contrast, unless blank
+
+
+def _errors(a: _Table, b: _Table) -> _Table:  # [k, j]
+    return ((b * b).sum(1)[:, None] + (a * a).sum(1) - 2 * b @ a.T) / a.shape[1] + 0.01
+
+
 def _changes(thumbnails: _Table) -> _Table:
     changes = np.diff(thumbnails, axis=0, prepend=thumbnails[:1])
     return changes / np.linalg.norm(changes, axis=1, keepdims=True).clip(1e-9)
 
 
 def _evidence(reference: Sequence[Pixels], copy: Sequence[Pixels]) -> _Table:  # [k, j]
-    a, b = (np.array(frames, float).reshape(len(frames), -1) for frames in (reference, copy))
-    errors = ((b * b).sum(1)[:, None] + (a * a).sum(1) - 2 * b @ a.T) / a.shape[1] + 0.01
-    unlike = 1.01 - _changes(b) @ _changes(a).T
-    picture, change = (np.log(table.diagonal()[:, None] / table) for table in (errors, unlike))
-    return np.minimum(2 * picture, change)
+    a, b = _levelled(reference), _levelled(copy)
+    tables = (
+        _errors(a, b),
+        _errors(a - a.mean(0), b - b.mean(0)),
+        1.01 - _changes(b) @ _changes(a).T,
+    )
+    whole, moving, change = (np.log(table.diagonal()[:, None] / table) for table in tables)
+    return np.minimum(2 * np.maximum(whole, moving), change)
 
 # %% ../../../nbs/08j2_offsets.ipynb #08fb8af8
 REACH = 64  # frames: the largest offset that is sure to be looked for

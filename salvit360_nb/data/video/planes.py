@@ -159,12 +159,13 @@ def pixels_at(projection: Projection, size: Size, directions: Tensor) -> tuple[P
 
 @built_once
 def _thumbnail_pixels(projection: Projection, size: Size) -> tuple[Pixels, Pixels]:
-    return pixels_at(projection, size, erp_directions((96, 192)))
+    return pixels_at(projection, size, erp_directions((192, 384)))
 
 
 def _thumbnail(frame: Samples, video: Video) -> Pixels:  # [96, 192], from 0 to 255
     luma = frame.planes[0][0][_thumbnail_pixels(video.projection, video.size)]
-    return luma / np.float32(2 ** (frame.bits - 8))
+    rows = luma[::2].astype(np.float32) + luma[1::2]
+    return (rows[:, ::2] + rows[:, 1::2]) / (4 << frame.bits - 8)
 
 
 def _on_one_scale(frames: list[Frame], videos: list[Video], assumed: Coding) -> list[Samples]:
@@ -199,6 +200,7 @@ def _assumed(first: list[Frame], videos: list[Video]) -> Coding:
     for frames in _each_second(videos):
         tried = (map(_thumbnail, _on_one_scale(frames, videos, each), videos) for each in known)
         gaps = np.array([(a - b).reshape(12, 8, 24, 8).mean((1, 3)) for a, b in tried])
+        gaps -= 0.9 * gaps.mean((1, 2), keepdims=True)  # some converters darken all by a level
         errors += np.square(gaps).mean((1, 2))
         if (contrast := contrast + np.square(gaps[1:] - gaps[0]).mean((1, 2)).min()) > 0.05:
             break
