@@ -69,6 +69,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'salvit360_nb.apps.psnr._defined': ('psnr.html#_defined', 'salvit360_nb/apps/psnr.py'),
                                         'salvit360_nb.apps.psnr._dots': ('psnr.html#_dots', 'salvit360_nb/apps/psnr.py'),
                                         'salvit360_nb.apps.psnr._enlarge': ('psnr.html#_enlarge', 'salvit360_nb/apps/psnr.py'),
+                                        'salvit360_nb.apps.psnr._held': ('psnr.html#_held', 'salvit360_nb/apps/psnr.py'),
                                         'salvit360_nb.apps.psnr._nearest': ('psnr.html#_nearest', 'salvit360_nb/apps/psnr.py'),
                                         'salvit360_nb.apps.psnr.decibels': ('psnr.html#decibels', 'salvit360_nb/apps/psnr.py'),
                                         'salvit360_nb.apps.psnr.mean_squares': ('psnr.html#mean_squares', 'salvit360_nb/apps/psnr.py'),

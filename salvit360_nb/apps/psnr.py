@@ -22,6 +22,7 @@ from torch.nn.functional import interpolate, normalize
 from tqdm import tqdm
 
 from ..data.video.planes import Pair, Plane, pixels_at
+from ..geometry.layout import Layout
 from ..geometry.projections import ERP, Projection
 from ..geometry.resampling import Resampler, built_once, convert
 from salvit360_nb.geometry.sphere import (
@@ -161,12 +162,17 @@ def _at_points(
 METRICS = ("psnr", "ws_psnr", "s_psnr")
 
 
+@built_once
+def _held(cropped: Layout) -> NDArray[np.bool_]:
+    return cropped.covers(sphere_points())[None].numpy()
+
+
 class Weighting:
     """The weights that an ERP map [H, W] gives each measure; with no map, the plain ones."""
 
     def __init__(self, attention: Tensor | None = None) -> None:
-        self.attention = None if attention is None else to_density(attention.float())
-        self._kept: dict[tuple[str, Projection, Size], Floats] = {}
+        self.attention = None if attention is None else to_density(attention.float()) + 1e-20
+        self._kept: dict[tuple[str, Projection, Size, Projection], Floats] = {}
 
     def _over_pixels(self, projection: Projection, size: Size) -> Tensor:
         if self.attention is None:
@@ -176,9 +182,11 @@ class Weighting:
         small = (min(size[0], fine[0]), min(size[1], fine[1]))
         return _enlarge(convert(self.attention, small, target=projection), size)
 
-    def weights(self, metric: str, projection: Projection, size: Size) -> Floats:
-        """For a plane's pixels, or for the sphere's points; their mean is 1."""
-        if (key := (metric, projection, size)) not in self._kept:
+    def weights(
+        self, metric: str, projection: Projection, size: Size, other: Projection = ERP
+    ) -> Floats:
+        """For a plane's pixels, or the sphere's points that it and another hold; their mean is 1."""
+        if (key := (metric, projection, size, other)) not in self._kept:
             if metric == "psnr":
                 w = self._over_pixels(projection, size).numpy()
             elif metric == "ws_psnr":
@@ -187,6 +195,8 @@ class Weighting:
                 w = np.ones((1, 1), np.float32)
             else:
                 w = _at_points(self.attention[None].numpy(), ERP, "nearest")[0]
+            for part in (p for p in (projection, other) if isinstance(p, Layout)):
+                w = w * _held(part) if metric == "s_psnr" else w
             self._kept[key] = np.divide(w, w.mean(), out=w)
         return self._kept[key]
 
@@ -206,7 +216,9 @@ def score_planes(
 
     def measure(x: NDArray[Any], y: NDArray[Any], names: list[str]) -> None:
         errors = iter(
-            mean_squares(x, y, [w.weights(k, ours, size) for w in weightings for k in names])
+            mean_squares(
+                x, y, [w.weights(k, ours, size, theirs) for w in weightings for k in names]
+            )
         )
         for row in scores:
             row.update({name: decibels(next(errors), bits) for name in names})
@@ -238,10 +250,10 @@ PLANES = {"Y": "", "U": "_u", "V": "_v"}
 
 def _defined(pair: Pair, asked: Sequence[str] | None) -> Sequence[str]:
     a, b = pair.reference, pair.impaired
-    theirs, ours = (f"{v.file.size[1]}x{v.file.size[0]} {v.projection_name}" for v in (a, b))
-    if ours == theirs or (asked and set(asked) == {"s_psnr"}):
+    theirs, ours = (f"{v.file.size[1]}x{v.file.size[0]} {v.layout.name}" for v in (a, b))
+    if (ours, a.layout.crop) == (theirs, b.layout.crop) or (asked and set(asked) == {"s_psnr"}):
         return asked or METRICS
-    what = "size" if a.projection_name == b.projection_name else "projection"
+    what = "size" if a.layout.name == b.layout.name and a.size != b.size else "projection"
     problem = f"{b.file}: differs from {a.file} in {what} ({ours} against {theirs})"
     if asked and (what == "size" or "s_psnr" not in asked):
         raise ValueError(f"{problem}; convert it, or pass --metrics s_psnr")
@@ -259,7 +271,7 @@ def score_frames(
 ) -> tuple[int, list[list[Scores]]]:
     """The bit depth, and for each source of weights a row of scores for each frame."""
     metrics, file = _defined(pair, metrics), pair.impaired.file
-    layouts = (pair.reference.projection, pair.impaired.projection)
+    layouts = (pair.reference.layout.unposed(), pair.impaired.layout.unposed())
     ends = list(PLANES.values())[: 3 if chroma else 1]
     keys = [metric + end for end in ends for metric in METRICS]
     tables: list[list[Scores]] = [[] for _ in maps]

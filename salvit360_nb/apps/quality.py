@@ -27,8 +27,7 @@ def cell(value: float | None, digits: int = 3) -> str:
 
 def _describe(video: Video) -> dict[str, Any]:
     height, width = video.file.size
-    layout = {"projection": video.projection_name, "stereo": video.stereo}
-    return {"path": str(video.file.path), "width": width, "height": height, **layout}
+    return {"path": str(video.file.path), "width": width, "height": height, **video.layout.record()}
 
 # %% ../../nbs/11b_quality.ipynb #1f4eacac
 @dataclass(frozen=True, repr=False)

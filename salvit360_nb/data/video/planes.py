@@ -37,7 +37,9 @@ from .decoding import Frame, VideoFile, probe
 from .layout import Video, open_video
 from .offsets import REACH, Offset, find_offset
 from .pictures import Pixels
-from ...geometry.projections import PROJECTIONS, Projection, get_projection
+from .tags import read_tags
+from ...geometry.layout import Crop
+from ...geometry.projections import PROJECTIONS, Projection
 from ...geometry.resampling import built_once, convert
 from ...geometry.sphere import Size, erp_directions
 from ...metrics import cc
@@ -163,7 +165,7 @@ def _thumbnail_pixels(projection: Projection, size: Size) -> tuple[Pixels, Pixel
 
 
 def _thumbnail(frame: Samples, video: Video) -> Pixels:  # [96, 192], from 0 to 255
-    luma = frame.planes[0][0][_thumbnail_pixels(video.projection, video.size)]
+    luma = frame.planes[0][0][_thumbnail_pixels(video.layout.unposed(), video.size)]
     rows = luma[::2].astype(np.float32) + luma[1::2]
     return (rows[:, ::2] + rows[:, 1::2]) / (4 << frame.bits - 8)
 
@@ -309,22 +311,14 @@ class Pair:
         self._check_step(latest, seen)
 
 # %% ../../../nbs/08j_planes.ipynb #4f862eb9
-def _resemblance(reference: Video, copy: VideoFile, names: tuple[str, ...]) -> dict[str, float]:
-    """How well the copy correlates with the reference in each projection; 1 if all is blank."""
-    size = (96, 192)
-    for ours, theirs in zip(
-        reference.frames(1), replace(reference, file=copy).frames(1), strict=False
-    ):
-        a, b = (frame.picture(size).float().mean(0) for frame in (ours, theirs))
+def _resemblance(reference: Video, copies: list[Video]) -> list[float]:
+    """How well a copy, read in each of these ways, correlates with the reference; 1 if blank."""
+    size, source = (96, 192), reference.layout.unposed()
+    for frames in _each_second([reference, copies[0]]):
+        a, b = (frame.picture(size).float().mean(0) for frame in frames)
         if a.std() > 8:  # pass over an opening on black
-            targets = {
-                name: get_projection(name, replace(reference, file=copy).size) for name in names
-            }
-            return {
-                k: cc(convert(a, size, reference.projection, p), b).item()
-                for k, p in targets.items()
-            }
-    return dict.fromkeys(names, 1.0)
+            return [cc(convert(a, size, source, c.layout.unposed()), b).item() for c in copies]
+    return [1.0] * len(copies)
 
 
 def _open_as(role: str, file: VideoFile, projection: str, stereo: str) -> Video:
@@ -335,21 +329,23 @@ def _open_as(role: str, file: VideoFile, projection: str, stereo: str) -> Video:
 
 
 def _open_copy(reference: Video, file: VideoFile, projection: str, stereo: str) -> Video:
-    alike = _resemblance(reference, file, PROJECTIONS if projection == "auto" else (projection,))
-    best, own = max(alike, key=alike.__getitem__), reference.projection_name
-    if own in alike and 1 - alike[own] <= 2 * (1 - alike[best]) + 1e-3:
-        best = own
-    if alike[best] > 0.9:
-        return replace(reference, file=file, projection_name=best)
+    own = reference.layout
+    names = dict.fromkeys([own.projection, *(PROJECTIONS if own.crop == Crop() else ())])
+    copies = [Video(file, replace(own, projection=n)) for n in names if projection in ("auto", n)]
+    if copies and read_tags(file).crop in (Crop(), own.crop):
+        alike = _resemblance(reference, copies)
+        best = 0 if 1 - alike[0] <= 2 * (1 - max(alike)) + 1e-3 else alike.index(max(alike))
+        if alike[best] > 0.9:
+            return copies[best]
     copy = _open_as("impaired", file, projection, stereo)
-    if copy.stereo != reference.stereo:
+    if copy.layout.stereo != own.stereo:
         raise ValueError(
-            f"{file}: read as {copy.stereo}, and {reference.file} as {reference.stereo}; "
+            f"{file}: read as {copy.layout.stereo}, and {reference.file} as {own.stereo}; "
             "convert one, or pass --stereo if both are packed alike"
         )
-    warnings.warn(
-        f"{file}: read as {copy.projection_name}, it looks unlike {reference.file}", stacklevel=2
-    )
+    if _resemblance(reference, [copy])[0] <= 0.9:
+        message = f"read as {copy.layout.name}, it looks unlike {reference.file}"
+        warnings.warn(f"{file}: {message}", stacklevel=2)
     return copy
 
 # %% ../../../nbs/08j_planes.ipynb #bc802355
