@@ -1,7 +1,6 @@
 """Reframing: the plan, the pixels against FFmpeg's v360, timing and sound, and the files."""
 
 import shutil
-import struct
 from fractions import Fraction
 
 import av
@@ -10,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from footage import box, filtered, tag_mp4, v360, write_video
+from footage import filtered, tag_mp4, v360, write_video
 from salvit360_nb import Predictor, predict
 from salvit360_nb.apps import reframing
 from salvit360_nb.apps.keyframes import Keyframes, read_keyframes
@@ -333,19 +332,9 @@ def test_sound_stays_in_sync(name, codec, picture_from, sound_from, more, ahead,
     assert_in_sync(clapperboard(tmp_path / name, codec, picture_from, sound_from, **more), ahead)
 
 
-def test_ambisonic_sound_is_reduced_to_its_first_channel(ahead, tmp_path):
-    source = clapperboard(tmp_path / "in.mov", "pcm_s16le", 0, 0, layout="4.0")
-    data = source.read_bytes()
-    start = data.rindex(b"chan") - 4
-    (size,) = struct.unpack_from(">I", data, start)
-    spatial = box(b"SA3D", struct.pack(">BBIBB5I", 0, 0, 1, 0, 0, 4, 0, 1, 2, 3))
-    data = bytearray(data[:start] + spatial + data[start + size :])
-    place = data.rindex(b"moov")
-    for kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"sowt"):
-        place = data.index(kind, place)
-        (old,) = struct.unpack_from(">I", data, place - 4)
-        struct.pack_into(">I", data, place - 4, old + len(spatial) - size)
-    source.write_bytes(data)
+@pytest.mark.parametrize(("codec", "sound_from"), [("pcm_s16le", 0), ("aac", 0), ("aac", 0.5)])
+def test_mixed_ambisonic_sound_stays_in_sync(codec, sound_from, ahead, tmp_path):
+    source = clapperboard(tmp_path / "in.mov", codec, 0, sound_from, layout="4.0")
     assert_in_sync(source, ahead)
 
 

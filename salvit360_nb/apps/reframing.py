@@ -16,12 +16,13 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate
 from tqdm import tqdm
 
-from .keyframes import FOV_DEG, Keyframes, read_keyframes
+from .keyframes import FOV_DEG, Array, Keyframes, read_keyframes
 from .planning import GRID, Camera, plan_path
 from ..data.video.layout import Video, open_video
 from ..data.video.remaking import RemakeWriter, read_note, read_planes
@@ -98,7 +99,7 @@ class _Lookup:
         for place, piece in zip(room.split(widths, 1), pieces, strict=True):
             place.copy_(piece)
         seen = grid_sample(room[None, None], self.grid[None], "bilinear", "border", False)
-        return seen[0, 0].round_().to(torch.uint8)
+        return seen[0, 0].round_().to(plane.dtype)
 
 # %% ../../nbs/11f_reframing.ipynb #abb39bb6
 def film(
@@ -117,8 +118,11 @@ def film(
         enough = video.projection.working_size(video.size, _step(curve(time)[2], size) / 1.25)
         return enough if math.prod(enough) < 0.6 * math.prod(video.size) else video.size
 
+    def heading(times: Array) -> Array:
+        return np.radians(curve(times.clip(0, float(video.file.duration)))[:, 0])
+
     with (
-        RemakeWriter(path, size, video.file, note) as writer,
+        RemakeWriter(path, size, video.file, note, heading) as writer,
         closing(ahead(read_planes(video, size_at))) as frames,
         tqdm(frames, Path(path).name, video.file.count, unit="frame", disable=not progress) as bar,
     ):

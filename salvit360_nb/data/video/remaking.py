@@ -7,39 +7,45 @@ __all__ = ['Planes', 'read_planes', 'RemakeWriter', 'read_note']
 
 # %% ../../../nbs/08k_remaking.ipynb #27b80e49
 import math
-import warnings
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import av
 import torch
 from av.codec.context import Flags
-from av.container import InputContainer, OutputContainer
 from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 from torch import Tensor
 
 from .containers import open_stream
 from .decoding import VideoFile, frame_spans
 from .layout import Video
+from .pictures import _HDR, to_rgb
 from .planes import eye_planes, plane_views
+from .sound import Heading, soundtrack
 from .writing import VideoWriter
 from ...geometry.sphere import Size
 
 # %% ../../../nbs/08k_remaking.ipynb #bafb8833
 def _planar(raw: av.VideoFrame, size: Size, scaler: VideoReformatter) -> av.VideoFrame:
-    """A frame as 8-bit Y, U and V: the very same frame, if it is so already and has this size."""
+    """A frame as Y, U and V of 8 bits, or 10 for HDR: the very same frame, if it is so already."""
     rgb = raw.format.is_rgb or raw.format.has_palette
+    shallow = "yuvj420p" if raw.format.name == "yuvj420p" else "yuv420p"  # j: from 0 to 255
     return scaler.reformat(
         raw,
         *size[::-1],
-        "yuvj420p" if raw.format.name == "yuvj420p" else "yuv420p",  # j: from 0 to 255
+        "yuv420p10le" if raw.color_trc in _HDR else shallow,
         dst_colorspace=Colorspace.ITU709 if rgb else None,
         dst_color_range=ColorRange.MPEG if rgb else None,
         interpolation=Interpolation.AREA,
     )
+
+
+def _black(frame: av.VideoFrame) -> tuple[int, int, int]:
+    unit = 2 ** (frame.format.components[0].bits - 8)
+    return 0 if frame.color_range == ColorRange.JPEG else 16 * unit, 128 * unit, 128 * unit
 
 # %% ../../../nbs/08k_remaking.ipynb #fa4a133e
 class Planes(NamedTuple):
@@ -47,7 +53,8 @@ class Planes(NamedTuple):
 
     begins: Fraction
     ends: Fraction
-    yuv: Sequence[Tensor]  # uint8: Y is [H, W], and U and V are half of that each way
+    yuv: Sequence[Tensor]  # uint8, or uint16 for HDR: Y is [H, W]; U and V are half each way
+    black: tuple[int, int, int]  # its Y, U and V
 
 
 def read_planes(video: Video, size_at: Callable[[float], Size]) -> Generator[Planes]:
@@ -56,70 +63,42 @@ def read_planes(video: Video, size_at: Callable[[float], Size]) -> Generator[Pla
     for raw, begins, ends in frame_spans(video.file, Fraction(0)):
         if ends > begins:  # a frame that is replaced at once is never seen
             stored = video.file.orientation.size(video.eye.whole(size_at(float(begins))))
-            left = (eyes[0] for eyes in eye_planes(_planar(raw, stored, scaler), video))
+            frame = _planar(raw, stored, scaler)
+            left = (eyes[0] for eyes in eye_planes(frame, video))
             forward = (p.copy() if min(p.strides) < 0 else p for p in left)  # as tensors must run
-            yield Planes(begins, ends, [torch.from_numpy(plane) for plane in forward])
-
-# %% ../../../nbs/08k_remaking.ipynb #34bdd2d5
-def _encoded(
-    container: InputContainer, track: av.AudioStream, zero: int, file: OutputContainer
-) -> Iterator["av.Packet[Any]"]:
-    stream, graph = file.add_stream("aac", 48_000, layout="stereo"), av.filter.Graph()
-    stream.bit_rate = 192_000
-    chain = [graph.add_abuffer(template=track)]
-    if track.layout.name.startswith("ambisonic"):
-        chain.append(graph.add("channelmap", "map=0:channel_layout=mono"))
-    chain += [graph.add("aresample", "48000:async=1:first_pts=0"), graph.add("abuffersink")]
-    graph.link_nodes(*chain).configure()
-
-    def drain() -> Iterator["av.Packet[Any]"]:
-        with suppress(BlockingIOError, EOFError):  # the filters want more, or have finished
-            while True:
-                yield from stream.encode(cast(av.AudioFrame, graph.pull()))
-
-    for frame in container.decode(track):
-        frame.pts = None if frame.pts is None else frame.pts - zero
-        graph.push(frame)
-        yield from drain()
-    graph.push(None)
-    yield from drain()
-    yield from stream.encode(None)
-
-# %% ../../../nbs/08k_remaking.ipynb #4134fa5f
-def _soundtrack(source: VideoFile, file: OutputContainer) -> Generator["av.Packet[Any]"]:
-    """Add a stream to `file` for the source's first sound track, and yield its packets."""
-    with open_stream(source.path) as (container, _):
-        tracks = [track for track in container.streams.audio if track.codec_context is not None]
-        if not tracks:
-            if container.streams.audio:
-                message = "FFmpeg cannot decode its sound, which is left out; export it with AAC"
-                warnings.warn(f"{source.path}: {message}", stacklevel=2)
-            return
-        track = tracks[0]
-        zero = round(source.origin * source.tick / (track.time_base or 1))
-        if track.codec_context.name != "aac" or track.layout.name.startswith("ambisonic"):
-            yield from _encoded(container, track, zero, file)
-            return
-        stream = file.add_stream_from_template(track)
-        for packet in container.demux(track):
-            if packet.pts is not None:
-                packet.dts = packet.pts = packet.pts - zero
-                packet.stream = stream
-                yield packet
+            yield Planes(
+                begins, ends, [torch.from_numpy(plane) for plane in forward], _black(frame)
+            )
 
 # %% ../../../nbs/08k_remaking.ipynb #99e4268c
+_COLOUR_TAGS = ("color_range", "colorspace", "color_primaries", "color_trc")
+
+
 class RemakeWriter(VideoWriter):
     """Writes new frames for a video to an MP4 file, with its sound; use it in a `with` block."""
 
-    def __init__(self, path: Path | str, size: Size, source: VideoFile, note: str = "") -> None:
+    def __init__(
+        self,
+        path: Path | str,
+        size: Size,
+        source: VideoFile,
+        note: str = "",
+        heading: Heading | None = None,  # of the camera, for ambisonic sound to follow
+    ) -> None:
         like = _planar(next(frame_spans(source, Fraction(0)))[0], (16, 16), VideoReformatter())
         super().__init__(path, size, float(source.count / source.duration), source.tick)
-        for tag in ("color_range", "colorspace", "color_primaries", "color_trc"):
-            setattr(self._stream.codec_context, tag, getattr(like, tag))
+        self._tags = {tag: getattr(like, tag) for tag in _COLOUR_TAGS}
+        self._size, self._hdr, self._scaler = size, like.color_trc in _HDR, VideoReformatter()
+        if not self._hdr:
+            self._tag(self._stream.codec_context)
         self._stream.codec_context.flags |= Flags.frame_duration  # or the last one is guessed
         self._file.metadata["comment"] = note
-        self._sound = _soundtrack(source, self._file)
+        self._sound = soundtrack(source, self._file, heading)
         self._waiting = next(self._sound, None)
+
+    def _tag(self, target: av.VideoFrame | av.VideoCodecContext) -> None:
+        for tag, value in self._tags.items():
+            setattr(target, tag, value)
 
     def _write_sound(self, until: Fraction | float) -> None:
         while (packet := self._waiting) is not None and (
@@ -130,9 +109,13 @@ class RemakeWriter(VideoWriter):
 
     def write_planes(self, planes: Planes) -> None:
         """Add a frame of the writer's size."""
-        frame = av.VideoFrame(self._stream.width, self._stream.height, "yuv420p")
+        frame = av.VideoFrame(*self._size[::-1], "yuv420p10le" if self._hdr else "yuv420p")
         for ours, theirs in zip(plane_views(frame), planes.yuv, strict=True):
             ours[:] = theirs.numpy()
+        if self._hdr:
+            self._tag(frame)
+            rgb = torch.from_numpy(to_rgb(frame, self._size, self._scaler))
+            frame = self._frame(rgb.permute(2, 0, 1), float(planes.begins))
         frame.pts, frame.time_base = round(planes.begins / self._clock), self._clock
         frame.duration = round((planes.ends - planes.begins) / self._clock)
         self._write_sound(planes.ends)
@@ -144,7 +127,7 @@ class RemakeWriter(VideoWriter):
                 self._write_sound(math.inf)
                 super().__exit__(*error)
 
-
+# %% ../../../nbs/08k_remaking.ipynb #a6f3b18c
 def read_note(path: Path) -> str:
     """The comment of a video file."""
     with open_stream(path) as (container, _):
