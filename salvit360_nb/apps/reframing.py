@@ -11,9 +11,10 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,15 +23,15 @@ from torch import Tensor
 from torch.nn.functional import grid_sample, interpolate
 from tqdm import tqdm
 
-from .keyframes import FOV_DEG, Array, Keyframes, read_keyframes
-from .planning import GRID, Camera, plan_path
+from .keyframes import FOV_DEG, FOV_RANGE, Array, Keyframes, read_keyframes
+from .planning import GRID, Camera, largest_fov, plan_path
 from ..data.video.layout import Video, open_video
 from ..data.video.remaking import RemakeWriter, read_note, read_planes
-from ..geometry.projections import ERP, Projection
+from ..geometry.layout import Crop, Layout
 from ..geometry.resampling import inside_tile
 from ..geometry.sphere import Size, angle_between
 from ..geometry.tangent import camera_axes
-from ..inference import Predictor, Settings, predict
+from ..inference import Predictor, Settings
 from ..parallel import ahead
 from ..results import Result, check_fits, load_result
 from ..storage import drafting, synced
@@ -45,10 +46,10 @@ def _step(fov_deg: float, size: Size) -> float:
     return 2 * math.tan(math.radians(fov_deg) / 2) / max(size)
 
 
-def _places(projection: Projection, have: Size, pose: Pose, size: Size) -> tuple[Tensor, Tensor]:
+def _places(layout: Layout, have: Size, pose: Pose, size: Size) -> tuple[Tensor, Tensor]:
     """The source's (u, v) for each pixel of a view [2, H, W], and which cells took full work."""
     right, up, forward = camera_axes(torch.tensor([pose[0] % 360, pose[1]]).deg2rad())
-    step = _step(pose[2], size)
+    step, projection = _step(pose[2], size), layout.simplest()
 
     def rays(row: Tensor, column: Tensor) -> Tensor:
         across, down = (
@@ -58,9 +59,8 @@ def _places(projection: Projection, have: Size, pose: Pose, size: Size) -> tuple
 
     def exact(row: Tensor, column: Tensor) -> Tensor:
         uv, pixel = projection.to_uv(rays(row, column)), 1 / torch.tensor(have[::-1])
-        return (uv if projection == ERP else inside_tile(uv, projection.tiles, pixel)).movedim(
-            -1, 0
-        )
+        inside = uv if layout.projection == "erp" else inside_tile(uv, layout.tiles, pixel)
+        return inside.movedim(-1, 0)
 
     rows, columns = (torch.arange(0, n + _CELL, _CELL) for n in size)
     corners = exact(rows[:, None], columns).contiguous()
@@ -79,11 +79,15 @@ def _places(projection: Projection, have: Size, pose: Pose, size: Size) -> tuple
 class _Lookup:
     """Reads one view from planes of one size."""
 
-    def __init__(self, projection: Projection, have: Size, pose: Pose, size: Size) -> None:
-        uv, sides = _places(projection, have, pose, size)[0], torch.tensor(have[::-1])
+    def __init__(self, layout: Layout, have: Size, pose: Pose, size: Size) -> None:
+        uv, sides = _places(layout, have, pose, size)[0], torch.tensor(have[::-1])
+        self.outside = None  # or which pixels are beyond the crop, if any are
+        if layout.crop != Crop() and (uv.amin() < 0 or uv.amax() > 1):
+            beyond = ((uv - 0.5).abs() > 0.5 + 0.5 / sides[:, None, None]).any(0)
+            self.outside, uv = beyond if beyond.any() else None, uv.clamp(0, 1)
         low = (uv.amin((1, 2)) * sides - 1).floor()
         high = (uv.amax((1, 2)) * sides + 1).ceil()
-        self.wraps = projection == ERP and bool(low[0] < 0 or high[0] > have[1])
+        self.wraps = layout.wraps and bool(low[0] < 0 or high[0] > have[1])
         low, high = low.clamp(min=0), high.minimum(sides)
         if self.wraps:
             low[0], high[0] = -1, have[1] + 1
@@ -91,7 +95,7 @@ class _Lookup:
         scale, shift = 2 * sides / (high - low), -(high + low) / (high - low)  # the box spans ±1
         self.grid = uv.mul_(scale[:, None, None]).add_(shift[:, None, None]).permute(1, 2, 0)
 
-    def __call__(self, plane: Tensor, room: Tensor) -> Tensor:
+    def __call__(self, plane: Tensor, room: Tensor, black: int = 0) -> Tensor:
         part = plane[self.box]
         pieces = [part[:, -1:], part, part[:, :1]] if self.wraps else [part]
         widths = [piece.shape[1] for piece in pieces]
@@ -99,6 +103,8 @@ class _Lookup:
         for place, piece in zip(room.split(widths, 1), pieces, strict=True):
             place.copy_(piece)
         seen = grid_sample(room[None, None], self.grid[None], "bilinear", "border", False)
+        if self.outside is not None:
+            seen.masked_fill_(self.outside, black)
         return seen[0, 0].round_().to(plane.dtype)
 
 # %% ../../nbs/11f_reframing.ipynb #abb39bb6
@@ -111,25 +117,35 @@ def film(
     progress: bool = False,
 ) -> None:
     """Render what a camera sees along a path, with the video's own timing and sound."""
-    curve, lookup = keys.curve(float(video.file.duration)), lru_cache(maxsize=2)(_Lookup)
-    half, room = (size[0] // 2, size[1] // 2), torch.empty(0)
+    layout, seconds = video.layout, float(video.file.duration)
+    curve, lookup = keys.curve(seconds), lru_cache(maxsize=2)(_Lookup)
+    half, room, warned = (size[0] // 2, size[1] // 2), torch.empty(0), False
 
     def size_at(time: float) -> Size:
-        enough = video.projection.working_size(video.size, _step(curve(time)[2], size) / 1.25)
+        enough = layout.working_size(video.size, _step(curve(time)[2], size) / 1.25)
         return enough if math.prod(enough) < 0.6 * math.prod(video.size) else video.size
 
     def heading(times: Array) -> Array:
-        return np.radians(curve(times.clip(0, float(video.file.duration)))[:, 0])
+        return np.radians(curve(times.clip(0, seconds))[:, 0])
 
+    follows = None if any(layout.pose_deg) else heading
     with (
-        RemakeWriter(path, size, video.file, note, heading) as writer,
+        RemakeWriter(path, size, video.file, note, follows) as writer,
         closing(ahead(read_planes(video, size_at))) as frames,
         tqdm(frames, Path(path).name, video.file.count, unit="frame", disable=not progress) as bar,
     ):
         for frame in bar:
-            pose = tuple(curve(float(frame.begins)).tolist())
-            planes = zip(frame.yuv, [size, half, half], strict=True)
-            seen = [lookup(video.projection, p.shape, pose, want)(p, room) for p, want in planes]
+            pose, seen = tuple(curve(time := float(frame.begins)).tolist()), []
+            for plane, want, black in zip(frame.yuv, [size, half, half], frame.black, strict=True):
+                view = lookup(layout, plane.shape, pose, want)
+                seen.append(view(plane, room, black))
+                if view.outside is not None and not warned:
+                    warned = True
+                    warnings.warn(
+                        f"{video.file}: at {time:.1f} s the keyframes look past the edge of its "
+                        "picture, which shows black; turn the camera back, or lower fov_deg",
+                        stacklevel=2,
+                    )
             writer.write_planes(frame._replace(yuv=seen))
 
 # %% ../../nbs/11f_reframing.ipynb #3b94f4c7
@@ -182,15 +198,45 @@ def _drafts(
         for path, draft in made.items():
             draft.replace(path)
 
+# %% ../../nbs/11f_reframing.ipynb #923371a7
+def _stamp(path: Path) -> tuple[int, int, int] | None:
+    with suppress(OSError):
+        stat = path.stat()
+        return stat.st_ino, stat.st_size, stat.st_mtime_ns
+    return None
+
+
+@contextmanager
+def _unchanged(source: Path, stamp: tuple[int, int, int] | None) -> Iterator[None]:
+    """Raise after the block if `source` no longer has this stamp."""
+    try:
+        yield
+    except Exception:
+        if _stamp(source) == stamp:
+            raise
+    else:
+        if _stamp(source) == stamp:
+            return
+    raise ValueError(
+        f"{source}: was changed, replaced or moved while it was being reframed, so nothing was "
+        "written; run again when it is final"
+    )
+
 # %% ../../nbs/11f_reframing.ipynb #bb640bd7
 def _predict(
-    video: Video, progress: bool, fps: float = Settings.fps, prior: bool = True, **of_model: Any
+    video: Video,
+    folder: Path,
+    progress: bool,
+    fps: float = Settings.fps,
+    prior: bool = True,
+    **of_model: Any,
 ) -> Result:
     settings = Settings(float(fps), size=GRID, prior=prior, overlay=False)
-    settings = replace(settings, projection=video.projection_name, stereo=video.stereo)
-    if not isinstance(of_model.get("model"), Predictor):
-        of_model = {"model": Predictor(**of_model)}
-    return predict(video.file.path, progress=progress, **of_model, **asdict(settings))
+    if not isinstance(predictor := of_model.get("model"), Predictor):
+        predictor = Predictor(**of_model)
+    elif any(of_model[name] not in ("auto", None) for name in of_model.keys() - {"model"}):
+        raise ValueError("give device, precision and encoder to the Predictor when you make it")
+    return predictor.save(video, settings, folder, progress=progress)
 
 # %% ../../nbs/11f_reframing.ipynb #32fa4200
 class Reframed(NamedTuple):
@@ -212,12 +258,30 @@ def _check_options(of_model: list[str], saliency: bool, keyframes: bool) -> None
 def _plan(
     video: Video, camera: Camera, saved: Result | Path | str | None, progress: bool, **options: Any
 ) -> Keyframes:
-    if saved is None:
-        result = _predict(video, progress, **options)
-    else:
-        result = saved if isinstance(saved, Result) else load_result(saved)
-        check_fits(result, video)
-    return plan_path(result.maps, result.times, float(video.file.duration), camera)
+    with TemporaryDirectory(prefix="salvit360-", ignore_cleanup_errors=True) as scratch:
+        if saved is None:
+            result = _predict(video, Path(scratch, "result"), progress, **options)
+        else:
+            result = saved if isinstance(saved, Result) else load_result(saved)
+            check_fits(result, video)
+        seconds = float(video.file.duration)
+        return plan_path(result.maps, result.times, seconds, camera, video.layout)
+
+# %% ../../nbs/11f_reframing.ipynb #7bb9990d
+def _fitted(camera: Camera, video: Video, may_narrow: bool) -> Camera:
+    """The camera with a field of view that fits inside the video's crop."""
+    most = largest_fov(video.layout, camera.aspect)
+    if most < FOV_RANGE[0]:
+        raise ValueError(
+            f"{video.file}: shows too little of the sphere for a view of this shape; "
+            "try another --aspect, or give --keyframes"
+        )
+    if camera.fov_deg > most and not may_narrow:
+        raise ValueError(
+            f"{video.file}: shows only part of the sphere, in which a view of {camera.fov_deg:g}° "
+            f"does not fit; use --fov {most:g} or less"
+        )
+    return replace(camera, fov_deg=min(camera.fov_deg, most))
 
 # %% ../../nbs/11f_reframing.ipynb #47f02711
 def reframe(
@@ -226,7 +290,7 @@ def reframe(
     *,
     aspect: str | float = "16:9",
     size: str | int = 1080,  # the shorter side, in pixels
-    fov: str | float = Camera.fov_deg,  # degrees across the longer side
+    fov: str | float | None = None,  # degrees across the longer side: 90, or what fits a crop
     max_speed: str | float = Camera.max_speed_deg,
     max_acceleration: str | float = Camera.max_acceleration_deg,
     saliency: Result | Path | str | None = None,  # a saved prediction, instead of a model
@@ -238,18 +302,23 @@ def reframe(
     **prediction: Any,  # model, encoder, precision, device, fps, prior: see `predict`
 ) -> Reframed:
     """Turn a 360° video into an ordinary one that looks where people would."""
-    camera = Camera.of(aspect, fov, max_speed, max_acceleration)
+    camera = Camera.of(aspect, FOV_DEG if fov is None else fov, max_speed, max_acceleration)
     _check_options([*prediction], saliency is not None, keyframes is not None)
-    frame, out, video = camera.frame_size(size), Path(out), open_video(source, projection, stereo)
+    frame, source, out = camera.frame_size(size), Path(source), Path(out)
+    with _unchanged(source, stamp := _stamp(source)):
+        video = open_video(source, projection, stereo)
     if video.file.still:
         raise ValueError(f"{source}: is a still picture; reframing needs a video")
     table = out.parent / f"{out.stem}.keyframes.csv" if keyframes is None else Path(keyframes)
     new_table = table if keyframes is None else None
-    with _drafts(Path(source), out, new_table, overwrite) as (draft, planned):
+    with _drafts(source, out, new_table, overwrite) as (draft, planned):
         if planned:
-            _plan(video, camera, saliency, progress, **prediction).save(planned)
+            fitted = _fitted(camera, video, may_narrow=fov is None)
+            with _unchanged(source, stamp):
+                _plan(video, fitted, saliency, progress, **prediction).save(planned)
         keys = read_keyframes(planned or table, float(video.file.duration), camera.fov_deg)
         if camera.fov_deg != FOV_DEG and all(abs(keys.poses_deg[:, 2] - camera.fov_deg) > 0.01):
             warnings.warn(f"{table}: its fov_deg column overrules --fov", stacklevel=2)
-        film(video, keys, draft, frame, _note(planned), progress)
+        with _unchanged(source, stamp):
+            film(video, keys, draft, frame, _note(planned), progress)
     return Reframed(out, table)
