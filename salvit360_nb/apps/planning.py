@@ -19,7 +19,7 @@ from scipy.optimize import linprog
 from torch import Tensor
 from torch.fft import irfft, rfft
 
-from .bounds import best_box, widest_fov
+from .bounds import regions, stays_inside, widest_fov
 from .keyframes import FOV_DEG, FOV_RANGE, Array, Keyframes, thin_out
 from ..geometry.layout import Layout
 from ..geometry.resampling import convert, shrink
@@ -157,15 +157,14 @@ def _tilt_costs(reach: int) -> Tensor:  # [from, to]
     return (2 * _DEGREE_COST * _CELL * cells).masked_fill(cells > reach, math.inf)
 
 # %% ../../nbs/11e_camera_path.ipynb #71b57b0c
-def _route(scores: Tensor, fits: Tensor, gap: float, strides: Array) -> Array:  # [steps, 2], °
+def _route(scores: Tensor, region: Tensor, gap: float, strides: Array) -> Array:  # [steps, 2], °
     """The best way through scores `gap` seconds apart, by pans and tilts of at most `strides`."""
-    box = fits if fits.all() else best_box(fits, scores)
-    wall = next((column for column, free in enumerate(box.any(0)) if not free), None)
+    wall = next((column for column, free in enumerate(region.any(0)) if not free), None)
     best = scores.amax(1)
     contrast = max((best.amax(1) - best.amin(1)).mean().item(), 0.05 * best.mean().item(), 1e-9)
     lon, lat = torch.arange(GRID[1]) * _CELL, torch.tensor(_LATITUDES)[:, None]
     front = 1e-3 * (lon.deg2rad().cos() + lat.deg2rad().cos())  # settles ties
-    front[~box] = -math.inf
+    front[~region] = -math.inf
     travel = np.arange(len(scores))[:, None] * strides // _CELL  # fractions of a cell add up
     costs = [
         (_pan_costs(int(pan), wall), _tilt_costs(int(tilt)))
@@ -233,8 +232,12 @@ def plan_path(
     scores = _view_scores(maps, times, steps, camera, layout)
     if not scores.isfinite().all():
         raise ValueError("the saliency maps are not all finite; predict them again")
-    route = _route(scores, fits, float(gap), strides) + _shift(layout)
-    lon, lat = map(_smooth, route.T, strides, changes)
-    poses = np.stack([lon, lat, np.full_like(lon, camera.fov_deg)], -1).round(3)
     limits = (0.99 * camera.max_speed_deg, 0.99 * camera.max_acceleration_deg)
-    return thin_out(Keyframes(steps.round(3), poses), camera.fov_deg / 30, limits)
+    for region in regions(fits, scores):
+        route = _route(scores, region, float(gap), strides) + _shift(layout)
+        lon, lat = map(_smooth, route.T, strides, changes)
+        poses = np.stack([lon, lat, np.full_like(lon, camera.fov_deg)], -1).round(3)
+        keys = thin_out(Keyframes(steps.round(3), poses), camera.fov_deg / 30, limits)
+        if stays_inside(keys.curve(seconds), layout, camera.aspect):
+            break
+    return keys
