@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from footage import filtered, real, tag_mp4, write_video
-from salvit360_nb.apps import reframing
+from salvit360_nb.apps import planning, reframing
 from salvit360_nb.apps.keyframes import read_keyframes
 from salvit360_nb.apps.planning import GRID, Camera, largest_fov, plan_path
 from salvit360_nb.apps.reframing import reframe
@@ -75,12 +75,22 @@ def test_keyframes_are_in_true_directions(pose):
 def test_the_whole_frame_stays_inside_a_crop(crop, pose, aspect, tmp_path):
     layout, rng = Layout(crop=crop, pose_deg=pose), np.random.default_rng(0)
     camera = Camera(aspect, min(largest_fov(layout, aspect), 90), 300, 3000)
-    tour = [[170, 0], [-170, 0], [0, -85], *rng.uniform([-180, -80], [180, 80], (7, 2))]
-    maps = spots(layout, np.array(tour)).repeat(6, 0)
+    tour = torch.tensor([[0.05, 0.5], [0.95, 0.5], [0.5, 0.95], *rng.random((7, 2)).tolist()])
+    maps = spots(layout, xyz_to_lonlat(layout.to_xyz(tour)).rad2deg().tolist()).repeat(6, 0)
     plan_path(maps, np.arange(60.0), 60, camera, layout).save(tmp_path / "keys.csv")
     path = read_keyframes(tmp_path / "keys.csv").curve(60)(np.arange(0, 60, 0.05))
     assert layout.covers(rays(path, aspect)).all()
     assert np.ptp(path[:, 0]) > 20 or camera.fov_deg < 90
+
+
+def test_the_last_resort_is_a_box_in_which_any_path_fits(monkeypatch):
+    monkeypatch.setattr(planning, "stays_inside", lambda *_: False)
+    layout = Layout(crop=HALF, pose_deg=Pose(10, 5))
+    maps = spots(layout, [[70, 0], [0, 70], [-70, -20]]).repeat(8, 0)
+    poses = plan_path(maps, np.arange(24.0), 24, layout=layout).poses_deg
+    corners = [[lon, lat, 90] for lon in poses[:, 0] for lat in poses[:, 1]]
+    assert layout.covers(rays(corners, 16 / 9)).all()
+    assert np.ptp(poses[:, :2], axis=0).max() > 20
 
 
 def test_the_camera_goes_as_near_to_a_subject_as_the_crop_allows():

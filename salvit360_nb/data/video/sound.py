@@ -19,6 +19,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 import av
 import numpy as np
 from av.container import InputContainer, OutputContainer
+from av.filter import Graph
 from numpy.typing import NDArray
 
 from .containers import open_stream
@@ -86,7 +87,7 @@ def _mixed(frame: av.AudioFrame, field: _Field, heading: Heading | None) -> av.A
     w, y, _, x = parts[:4]
     pair = np.stack([w, w])
     if heading and field.ambix:
-        lon = heading(frame.time + np.arange(frame.samples) / _RATE)
+        lon = heading((frame.time or 0) + np.arange(frame.samples) / _RATE)
         pair += np.outer([0.5, -0.5], y * np.cos(lon) + x * np.sin(lon))
     if math.isqrt(len(parts)) ** 2 < len(parts):
         pair += parts[-2:]
@@ -99,7 +100,7 @@ def _filtered(frames: Iterator[av.AudioFrame], *filters: str) -> Iterator[av.Aud
     """Sound through a chain of FFmpeg's filters, each given as `name=options`."""
     if (first := next(frames, None)) is None:
         return
-    graph = av.filter.Graph()
+    graph = Graph()
     source = graph.add_abuffer(
         sample_rate=first.sample_rate,
         format=first.format,
