@@ -135,6 +135,15 @@ def test_awkward_layouts_give_the_level_spheres_view(name, tmp_path):
     assert abs(frames(made.video)[0] - frames(same.video)[0]).mean() < 6
 
 
+def test_a_model_steers_an_upside_down_video_as_it_does_the_level_one(tmp_path):
+    made = [
+        reframe(real(f"awkward/{name}"), tmp_path / name, fps=1, **QUICK)
+        for name in ("upside-down-pose.mp4", "reference.mp4")
+    ]
+    turned, level = (read_keyframes(one.keyframes).curve(2)([0, 2]) for one in made)
+    assert np.allclose(turned, level, atol=5)
+
+
 @pytest.mark.parametrize("moment", ["plan_path", "film", "read_planes"])
 @pytest.mark.parametrize("event", ["replaced", "cut short", "removed"])
 def test_an_input_that_changes_is_refused(moment, event, pictures, tmp_path, monkeypatch):
