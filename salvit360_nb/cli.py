@@ -95,7 +95,7 @@ _OPTIONS |= {  # of training
 _FILMING = {
     "aspect": _option("W:H", "16:9 (the default), 9:16, 1:1, ..."),
     "size": _option("N", "the shorter side in pixels (default: 1080)"),
-    "fov": _option("DEG", "field of view across the longer side (default: 90)"),
+    "fov": _option("DEG", "field of view across the longer side (default: 90, or what fits)"),
     "max-speed": _option("DEG", "of the camera, a second (default: 45)"),
     "max-acceleration": _option("DEG", "of the camera, a second each second (default: 90)"),
     "saliency": _option("FOLDER", "a saved result, instead of predicting"),

@@ -261,7 +261,7 @@ class Predictor:
     ) -> Result:
         """Write a video's result into `folder`, doing only what earlier runs have not."""
         path = video.file.path
-        run = {
+        run: dict[str, Any] = {
             "package_version": __version__,
             "input": describe_input(video),
             "model": self.record,

@@ -86,7 +86,7 @@ def cases():
 def read_as(picture, path):
     Image.fromarray(picture).save(path, quality=int(RNG.choice([40, 75, 90])))
     try:
-        return open_video(path).stereo
+        return open_video(path).layout.stereo
     except ValueError:
         return REFUSED
 

@@ -18,7 +18,7 @@ def shows(video, picture):
 
 
 def layout(video):
-    return video.projection_name, video.stereo
+    return video.layout.projection, video.layout.stereo
 
 
 @pytest.mark.parametrize(("stereo", "tag", "axis"), [("tb", 1, 0), ("sbs", 2, 1)])

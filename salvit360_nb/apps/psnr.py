@@ -185,7 +185,7 @@ class Weighting:
     def weights(
         self, metric: str, projection: Projection, size: Size, other: Projection = ERP
     ) -> Floats:
-        """For a plane's pixels, or the sphere's points that it and another hold; their mean is 1."""
+        """For a plane's pixels, or the points that both projections hold; their mean is 1."""
         if (key := (metric, projection, size, other)) not in self._kept:
             if metric == "psnr":
                 w = self._over_pixels(projection, size).numpy()

@@ -22,7 +22,7 @@ from torch import Tensor
 from .containers import open_stream
 from .decoding import VideoFile, frame_spans
 from .layout import Video
-from .pictures import _HDR, to_rgb
+from .pictures import HDR_CURVES, to_rgb
 from .planes import eye_planes, plane_views
 from .sound import Heading, soundtrack
 from .writing import VideoWriter
@@ -36,7 +36,7 @@ def _planar(raw: av.VideoFrame, size: Size, scaler: VideoReformatter) -> av.Vide
     return scaler.reformat(
         raw,
         *size[::-1],
-        "yuv420p10le" if raw.color_trc in _HDR else shallow,
+        "yuv420p10le" if raw.color_trc in HDR_CURVES else shallow,
         dst_colorspace=Colorspace.ITU709 if rgb else None,
         dst_color_range=ColorRange.MPEG if rgb else None,
         interpolation=Interpolation.AREA,
@@ -88,7 +88,7 @@ class RemakeWriter(VideoWriter):
         like = _planar(next(frame_spans(source, Fraction(0)))[0], (16, 16), VideoReformatter())
         super().__init__(path, size, float(source.count / source.duration), source.tick)
         self._tags = {tag: getattr(like, tag) for tag in _COLOUR_TAGS}
-        self._size, self._hdr, self._scaler = size, like.color_trc in _HDR, VideoReformatter()
+        self._size, self._hdr, self._scaler = size, like.color_trc in HDR_CURVES, VideoReformatter()
         if not self._hdr:
             self._tag(self._stream.codec_context)
         self._stream.codec_context.flags |= Flags.frame_duration  # or the last one is guessed
