@@ -128,15 +128,20 @@ def box(kind, *content):
     return struct.pack(">I", 8 + sum(map(len, content))) + kind + b"".join(content)
 
 
-def tag_mp4(path, projection=b"equi", stereo=0, fields=bytes(16)):
-    """Add Spherical Video V2 boxes to an H.264 MP4 file whose index is at its end."""
-    version = bytes(4)
-    pose, shape = box(b"prhd", version, bytes(12)), box(projection, version, fields)
+def tag_mp4(path, projection=b"equi", stereo=0, fields=bytes(16), pose=(0, 0, 0)):
+    """Add Spherical Video V2 boxes to an H.264 MP4 file; the pose is yaw, pitch and roll."""
+    version, angles = bytes(4), struct.pack(">3i", *(angle << 16 for angle in pose))
+    pose, shape = box(b"prhd", version, angles), box(projection, version, fields)
     added = box(b"st3d", version, bytes([stereo]))
     added += box(b"sv3d", box(b"svhd", version, b"test\0"), box(b"proj", pose, shape))
+    return add_boxes(path, added, b"mdia", b"minf", b"stbl", b"stsd", b"avc1")
+
+
+def add_boxes(path, added, *within):
+    """Add to a box within the first track of an MP4 file whose index is at its end."""
     data = bytearray(path.read_bytes())
     place = data.rindex(b"moov")
-    for kind in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stsd", b"avc1"):
+    for kind in (b"moov", b"trak", *within):
         place = data.index(kind, place)
         (size,) = struct.unpack_from(">I", data, place - 4)
         struct.pack_into(">I", data, place - 4, size + len(added))

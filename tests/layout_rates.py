@@ -1,10 +1,11 @@
-"""Prints the table in docs/limits.md: how often an untagged picture is misread or refused.
+"""Prints the table in docs/limits.md: how often a picture is misread or refused.
 
 It takes a few minutes, and needs SALVIT360_DATA. It uses every second scene and photograph;
-the limits in the chapter on clues were fitted to the others.
+the limits in the notebooks on clues and impostors were fitted to others.
 """
 
 from collections import Counter, defaultdict
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -56,6 +57,8 @@ def copies(erp):
     yield "ERP, turned and tilted, at 2:1 and 16:9", "mono", [erp, resized(erp, 540, 960)]
     yield "ERP with a logo or black poles", "mono", with_logos(erp)
     yield "ERP, tiny or very dark", "mono", [resized(erp, 120, 240), erp // 5]
+    uneven = (erp[:, 30:] * np.linspace(0.7, 1, 994)[:, None]).astype("u1")
+    yield "ERP with a poor seam", "mono", [resized(uneven, 512, 1024), resized(uneven, 540, 960)]
     for stereo, axis in [("tb", 0), ("sbs", 1)]:
         both = np.concatenate([erp, right], axis)
         yield "Stereo ERP", stereo, [both, resized(both, 540, 960)]
@@ -63,6 +66,7 @@ def copies(erp):
     yield "TSP", REFUSED, [v360(erp, "tsp", 480)]
     yield "Fisheye, single and dual", REFUSED, [lenses, discs, discs[:, 400:]]
     yield "180°, mono and stereo", REFUSED, [halves[0], np.concatenate(halves, 1)]
+    yield "Bands of 3:1 and 6:1", REFUSED, [erp[85:427], erp[171:341]]
     yield "ERP within black bars", REFUSED, [barred(erp, 32, 0), barred(erp, 0, 80)]
 
 
@@ -78,13 +82,14 @@ def cases():
     for path in sorted(real("flat-gaze").glob("*/stimuli/*"))[::2]:
         photo = np.asarray(Image.open(path).convert("RGB"))
         top, height = max(len(photo) - photo.shape[1] // 2, 0) // 2, photo.shape[1] // 2
-        yield "Photographs, whole and cut to 2:1", REFUSED, [photo, photo[top : top + height]]
+        yield "Photographs", REFUSED, [photo]
+        yield "Photographs cut to 2:1", REFUSED, [photo[top : top + height]]
         boxed = [barred(resized(photo, 134, 320), 13, 0), barred(resized(photo, 120, 200), 20, 60)]
         yield "Photographs within black bars, at 2:1", REFUSED, boxed
 
 
-def read_as(picture, path):
-    Image.fromarray(picture).save(path, quality=int(RNG.choice([40, 75, 90])))
+def read_as(picture, path, xmp):
+    Image.fromarray(picture).save(path, quality=int(RNG.choice([40, 75, 90])), xmp=xmp)
     try:
         return open_video(path).layout.stereo
     except ValueError:
@@ -92,11 +97,15 @@ def read_as(picture, path):
 
 
 if __name__ == "__main__":
-    table = defaultdict(Counter)
+    table, tags = defaultdict(Counter), [b"", b'GPano:ProjectionType="equirectangular"']
     with TemporaryDirectory() as folder:
         for kind, right, pictures in cases():
-            for found in (read_as(picture, Path(folder, "a.jpg")) for picture in pictures):
-                table[kind][found if found == REFUSED else found == right] += 1
-    print("| Picture | Tried | Read rightly | Refused | Misread |\n" + "| --- " * 5 + "|")
+            table[kind]["tried"] += len(pictures)
+            for picture, tag in product(pictures, tags):
+                found = read_as(picture, Path(folder, "a.jpg"), tag)
+                table[kind][tag, found if found == REFUSED else found == right] += 1
+    print("| Picture | Tried | Untagged: refused | Misread | Tagged as ERP: refused | Misread |")
+    print("| --- " * 6 + "|")
     for kind, n in table.items():
-        print(f"| {kind} | {n.total()} | {n[True]} | {n[REFUSED]} | {n[False]} |")
+        counts = (str(n[key]) for key in ["tried", *product(tags, [REFUSED, False])])
+        print(f"| {kind} | {' | '.join(counts)} |")

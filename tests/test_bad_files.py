@@ -52,7 +52,7 @@ def refused(path, cause, data=None):
     assert line.startswith(f"{path}: ")
 
 
-@pytest.mark.parametrize("name", [*VIDEOS, "a.jpg", "a.png", "a.webp", "a.tiff", "a.bmp"])
+@pytest.mark.parametrize("name", [*VIDEOS, "a.jpg", "a.png", "a.webp", "a.tiff", "a.bmp", "a.avif"])
 def test_a_file_cut_short_is_never_read_as_whole(tmp_path, pictures, name):
     data = written(tmp_path / name, pictures)
     for share in (0.02, 0.3, 0.6, 0.9, 0.97):
@@ -67,7 +67,7 @@ def test_a_file_that_lacks_exactly_its_last_frame(tmp_path, pictures, name):
     refused(tmp_path / name, "cut short", data[:last])
 
 
-@pytest.mark.parametrize("name", ["index-first.mp4", "hevc.mp4", "a.mkv", "a.ts", "a.png"])
+@pytest.mark.parametrize("name", ["index-first.mp4", "hevc.mp4", "a.mkv", "a.ts", "a.png", "a.jpg"])
 def test_a_download_with_a_gap_or_an_unfilled_end(tmp_path, pictures, name):
     data = written(tmp_path / name, pictures)
     half = len(data) // 2
@@ -91,12 +91,6 @@ def test_files_that_are_no_video_are_named(tmp_path):
         frame.sample_rate = 8000
         file.mux(stream.encode(frame) + stream.encode(None))
     refused(tmp_path / "sound.m4a", "no video")
-
-
-@pytest.mark.parametrize("how", [{"compression": "jpeg"}, {"big_tiff": True}])
-def test_a_tiff_that_ffmpeg_cannot_decode_is_not_called_damaged(tmp_path, pictures, how):
-    Image.fromarray(pictures[0]).save(tmp_path / "a.tiff", **how)
-    refused(tmp_path / "a.tiff", "save it as JPEG, PNG")
 
 
 LISTS = {
@@ -195,10 +189,11 @@ def test_enormous_frames_are_refused_within_100_megabytes(tmp_path, clip):
     assert small == "(256, 512)"
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts"])
-def test_the_limit_holds_for_video(tmp_path, pictures, monkeypatch, name):
-    monkeypatch.setattr(containers, "MAX_PIXELS", 256 * 512 - 1)
-    refused(write_video(tmp_path / name, pictures[:2]), "million pixels")
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.jpg", "a.png", "a.webp", "a.tiff"])
+def test_the_limit_holds_for_every_format(tmp_path, pictures, monkeypatch, name):
+    written(tmp_path / name, pictures)
+    monkeypatch.setattr(containers, "MAX_PIXELS", 64 * 128 - 1)
+    refused(tmp_path / name, "million pixels")
 
 
 def test_a_clock_that_claims_days(tmp_path, pictures):

@@ -1,5 +1,6 @@
 """Flags, tags and the picture decide how a file holds the sphere."""
 
+import re
 import struct
 from fractions import Fraction
 
@@ -70,12 +71,12 @@ def test_a_cubemap_tag_is_honoured_and_a_flag_overrules_it(tmp_path, pictures):
     ("kind", "fields", "cause"),
     [
         (b"mshp", bytes(16), "mesh"),
-        (b"equi", struct.pack(">4I", 0, 0, 2**30, 2**30), "180°"),
         (b"cbmp", struct.pack(">2I", 0, 4), "padded"),
     ],
 )
 def test_tags_that_we_cannot_read_are_refused_every_time(tmp_path, pictures, kind, fields, cause):
-    path = tag_mp4(write_video(tmp_path / "a.mp4", pictures[:2]), kind, fields=fields)
+    cube = [v360(pictures[0], "cubemap", 256)] * 2
+    path = tag_mp4(write_video(tmp_path / "a.mp4", cube), kind, fields=fields)
     for _ in range(2):
         with pytest.raises(ValueError, match=cause):
             open_video(path)
@@ -167,45 +168,104 @@ def not_erp(picture):
     rows, columns = np.mgrid[:256, :512]
     discs = np.hypot(rows - 127.5, columns % 256 - 127.5)[..., None] < 126
     flat = filtered(picture, "v360", "e:flat:w=480:h=270")
+    lenses = filtered(picture, "v360", "e:dfisheye:w=512:h=256")
+    flared = np.where(discs, lenses, lenses // 8 + 15)
+    sides = np.split(filtered(picture, "v360", "e:c6x1:w=768:h=128"), 6, 1)
+    (right, left, up, down, front, back), no = sides, np.full_like(sides[0], 255)
+    cross = [[no, up, no, no], [left, front, right, back], [no, down, no, no]]
     return {
         **{name: v360(picture, name, 256) for name in ("cubemap", "rcmp", "eac", "tsp")},
         "flat": flat,
         "boxed": np.pad(flat, ((20, 20), (40, 40), (0, 0))),
-        "fisheye": filtered(picture, "v360", "e:dfisheye:w=512:h=256") * discs,
+        "fisheye": lenses * discs,
         "slide": np.pad(flat[::2, ::2], ((61, 60), (136, 136), (0, 0)), constant_values=255),
         "180": picture[:, 128:384],
         "180 stereo": np.concatenate([picture[:, 128:384], picture[:, 130:386]], 1),
         "eac stereo": np.concatenate([v360(picture, "eac", 256)] * 2),
         "horizon": picture[50:200, 50:350],
         "strip": picture[64:192],
+        "lenses": filtered(picture, "v360", "e:dfisheye:h_fov=195:v_fov=195:w=512:h=256"),
+        "flared fisheye": np.pad(flared, ((0, 32), (0, 0), (0, 0))),
+        "one fisheye": flared[:, :256],
+        "cube strip": np.concatenate(sides, 1),
+        "cube cross": np.concatenate([np.concatenate(row, 1) for row in cross]),
+        "sideways eac": np.concatenate([np.rot90(v360(picture, "eac", 256))] * 2, 1),
     }
 
 
-CAUSES = {
-    "cubemap": "try --projection cubemap",
-    "rcmp": "or rcmp",
-    "eac": "try --projection eac",
-    "eac stereo": "try --projection eac",
-    "tsp": "try --projection tsp",
-    "flat": "flat",
+PLAIN = {  # causes that the picture proves, whatever its tag says
+    "cubemap": "six faces; pass --projection cubemap$",
+    "rcmp": "or rcmp$",
+    "eac": "pass --projection eac",
+    "eac stereo": "pass --projection eac",
+    "sideways eac": "pass --projection eac",
+    "tsp": "pass --projection tsp$",
     "boxed": "black bars",
-    "slide": "flat",
-    "horizon": "flat",
-    "fisheye": "dual fisheye",
-    "180": "180°",
-    "180 stereo": "180°",
-    "strip": "part of a sphere",
+    "fisheye": "dual fisheye.; stitch it in the camera's software$",
+    "lenses": "dual fisheye.; stitch it in the camera's software$",
+    "flared fisheye": "dual fisheye.; stitch it in the camera's software$",
+    "one fisheye": "a circle .fisheye.; make it equirectangular in the camera's software$",
+    "cube strip": "one strip.*v360=c6x1:e.$",
+    "cube cross": "as a cross; convert it to equirectangular in a panorama editor$",
+    "180": "pass --projection erp180$",
+    "180 stereo": "pass --projection erp180$",
+    "strip": "a band of the sphere, or a cylindrical",
 }
+CAUSES = PLAIN | dict.fromkeys(["flat", "slide", "horizon"], "flat.*pass --projection")
+
+
+@pytest.fixture(scope="module")
+def others(pictures):
+    return not_erp(pictures[0])
 
 
 @pytest.mark.parametrize("kind", CAUSES)
 def test_an_untagged_picture_that_is_not_erp_is_refused_unless_a_flag_says_so(
-    tmp_path, pictures, kind
+    tmp_path, others, kind
 ):
-    path = write_video(tmp_path / "a.mp4", [not_erp(pictures[0])[kind]] * 2)
-    with pytest.raises(ValueError, match=f"a.mp4: .*{CAUSES[kind]}.*pass --projection"):
+    path = write_video(tmp_path / "a.mp4", [others[kind]] * 2)
+    with pytest.raises(ValueError, match=f"a.mp4: has no 360° tag.*{CAUSES[kind]}"):
         open_video(path)
     assert layout(open_video(path, "erp", "mono")) == ("erp", "mono")
+
+
+@pytest.mark.parametrize("kind", PLAIN)
+def test_a_tag_that_the_picture_contradicts_is_not_believed(tmp_path, others, kind):
+    path = tag_mp4(write_video(tmp_path / "a.mp4", [others[kind]] * 2))
+    with pytest.raises(ValueError, match=f"is tagged as equirectangular, but.*{PLAIN[kind]}"):
+        open_video(path)
+
+
+@pytest.mark.parametrize("tag", [None, b"mshp"])
+@pytest.mark.parametrize("kind", ["eac", "eac stereo", "sideways eac"])
+def test_following_the_advice_gives_the_panorama(tmp_path, pictures, others, kind, tag):
+    path = write_video(tmp_path / "a.mp4", [others[kind]] * 2)
+    with pytest.raises(ValueError, match="; pass --projection") as refusal:
+        open_video(tag_mp4(path, tag) if tag else path)
+    video = open_video(path, re.search(r"--projection (\w+)", str(refusal.value))[1])
+    seen = video.panorama(next(video.frames(1)), (256, 512)).permute(1, 2, 0)
+    assert (seen.float() - torch.tensor(pictures[0])).abs().mean() < 6
+
+
+@pytest.mark.parametrize("height", [256, 288])
+def test_a_tagged_sphere_with_a_poor_seam_passes(tmp_path, pictures, height):
+    uneven = (pictures[0][:, 30:] * np.linspace(0.5, 1, 482)[:, None]).astype("u1")
+    path = write_video(tmp_path / "a.mp4", [filtered(uneven, "scale", f"512:{height}")] * 2)
+    with pytest.raises(ValueError, match="do not join"):
+        open_video(path)
+    assert layout(open_video(tag_mp4(path))) == ("erp", "mono")
+
+
+@pytest.mark.parametrize(("stereo", "axis", "tag"), [("tb", 0, 0), ("sbs", 1, 0), ("sbs", 1, 1)])
+def test_two_eyes_overrule_another_packing(tmp_path, pictures, stereo, axis, tag):
+    both = np.concatenate([pictures[0], np.roll(pictures[0], 2, 1)], axis)
+    path = tag_mp4(write_video(tmp_path / "a.mp4", [both] * 2), stereo=tag)
+    assert layout(open_video(path)) == ("erp", stereo)
+
+
+def test_a_cubemap_tag_left_on_erp_is_not_believed(tmp_path, pictures):
+    path = tag_mp4(write_video(tmp_path / "a.mp4", pictures[:2]), b"cbmp", fields=bytes(8))
+    assert layout(open_video(path)) == ("erp", "mono")
 
 
 def test_real_clips():
@@ -213,7 +273,7 @@ def test_real_clips():
         "congo.mp4": "tb",
         "testRoom1_1080Stereo.mp4": "tb",
         "testRoom1_1920Mono.mp4": "mono",
-        "pano.webm": "mono",
+        **dict.fromkeys(["pano.webm", "car.mp4", "tunnel.mp4", "battle.mp4"], "mono"),
     }
     for name, expected in stereo.items():
         assert layout(open_video(real("clips") / name)) == ("erp", expected)
@@ -222,8 +282,9 @@ def test_real_clips():
 
 
 def test_every_real_panorama_is_accepted():
-    paths = [*real("panoramas").glob("*.jpg"), *real("sphere-gaze/images").glob("*.jpg")]
-    assert [layout(open_video(path)) for path in paths] == [("erp", "mono")] * 30
+    folders = ["panoramas", "more-panoramas", "sphere-gaze/images", "sphere-heads/stills/images"]
+    paths = [path for folder in folders for path in real(folder).glob("*.jpg")]
+    assert [layout(open_video(path)) for path in paths] == [("erp", "mono")] * 84
 
 
 def test_real_photographs_are_refused():

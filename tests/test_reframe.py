@@ -291,7 +291,7 @@ def clapperboard(path, codec, picture_from, sound_from, layout="stereo", rate=48
             packets += picture.encode(frame)
         for first in range(round(sound_from * rate), (picture_from + 2) * rate, rate // 10):
             clock = (first + np.arange(rate // 10)) / rate - picture_from
-            wave = np.zeros((sound.layout.nb_channels, len(clock)), "float32")
+            wave = np.zeros((sound.codec_context.layout.nb_channels, len(clock)), "float32")
             wave[0] = 0.8 * np.sin(4000 * clock) * (abs(clock - 1.25) < 0.05)
             wave[3:] = 0.8 * np.sin(4000 * clock) * (abs(clock - 0.65) < 0.05)
             frame = av.AudioFrame.from_ndarray(wave, "fltp", layout)

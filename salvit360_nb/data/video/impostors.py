@@ -103,7 +103,9 @@ def _is_tsp(grey: Tensor) -> bool:
         for end in (small, small.flip(0))
     )
     lit = grey[[0, 0, -1, -1], [0, -1, 0, -1]].max() > 0.4 * grey.mean()  # unlike a fisheye's
-    return mirrored and bool(lit) and seam(small) < 1.2 and _match(ends, ends.flip(1)) > 0.3
+    both = poles(small)[1] > 0.25 and all(_match(end, end.flip(0)) > 0.3 for end in ends)
+    mirrored = both or (mirrored and _match(ends, ends.flip(1)) > 0.3)
+    return mirrored and bool(lit) and seam(small) < 1.2
 
 
 def faces(grey: Tensor, aspect: float) -> str | None:
@@ -111,16 +113,17 @@ def faces(grey: Tensor, aspect: float) -> str | None:
     long, convert = grey if aspect >= 1 else grey.T, "convert it to equirectangular"
     if _is_cross(long):
         return f"it is a cubemap laid out as a cross; {convert} in a panorama editor"
-    if not 0.2 < aspect < 5 and sorted(_cut(long, k / 6) for k in range(1, 6))[-2] > 0.2:
+    strip = abs(abs(math.log(aspect)) - math.log(6)) < 0.03
+    if strip and sorted(_cut(long, k / 6) for k in range(1, 6))[-2] > 0.15:
         form = "c6x1" if aspect > 1 else "c1x6"
         return f"it is a cubemap laid out as one strip; {convert} (FFmpeg: -vf v360={form}:e)"
     if misfit(grey, "rcmp") < 0.55:
         return "it is a cubemap in two strips; pass --projection eac, as YouTube uses, or rcmp"
-    if sorted(_cut(half, k / 3) for half in grey.chunk(2) for k in (1, 2))[-2] > 0.25:
-        if misfit(grey, "cubemap") < 0.6:
-            return "it is a cubemap of six faces; pass --projection cubemap"
-        if _cut(grey.T, 0.5) > 0.25:
-            return f"it is a cubemap with its faces in an unusual order; {convert} (FFmpeg's v360)"
+    cuts = sorted(_cut(half, k / 3) for half in grey.chunk(2) for k in (1, 2))[-2]
+    if cuts > 0.12 and misfit(grey, "cubemap") < 0.6:
+        return "it is a cubemap of six faces; pass --projection cubemap"
+    if cuts > 0.25 and _cut(grey.T, 0.5) > 0.25:
+        return f"it is a cubemap with its faces in an unusual order; {convert} (FFmpeg's v360)"
     return "it is a truncated square pyramid; pass --projection tsp" if _is_tsp(grey) else None
 
 # %% ../../../nbs/08b3_impostors.ipynb #3417f19b
@@ -145,6 +148,8 @@ def impostor(grey: Tensor, aspect: float) -> str | None:
         cause = "its sides do not join, as in a 180° or flat picture"
         return f"{cause}; if it is 180° and no fisheye, pass --projection erp180"
     if aspect > 4.2 or (aspect > 2.2 and worse > 0.35):
+        if join > 1:
+            return f"at {aspect:.2g}:1 it is flat, or part of a sphere that needs its crop tagged"
         return (
             f"at {aspect:.2g}:1 it is only a band of the sphere, or a cylindrical panorama; if it "
             'goes all the way round, pad it about its horizon (-vf "pad=iw:iw/2:0:(oh-ih)/2")'
@@ -154,8 +159,7 @@ def impostor(grey: Tensor, aspect: float) -> str | None:
 
 def is_flat(grey: Tensor, aspect: float) -> bool:
     """Whether a picture [H, W] plainly has neither seam nor poles."""
-    better, worse = poles(small := thumbnail(grey))
-    no_poles = (
-        better > 0.35 and better + worse > 1.1 if abs(aspect - 2) < 0.04 else better + worse > 0.9
-    )
+    small = thumbnail(grey)
+    better, worse = poles(small - (small[:, -1:] - small[:, :1]) * torch.linspace(0, 1, 256))
+    no_poles = better + worse > 0.65 and (better > 0.2 or abs(aspect - 2) > 0.04)
     return no_poles and seam(small) > 1

@@ -38,7 +38,7 @@ def _tidy(file: VideoFile, left: float, top: float, width: float, height: float)
 
 
 def _from_xml(file: VideoFile, xml: bytes) -> Tags:
-    found = re.findall(rb"(?:GPano|GSpherical):(\w+)\s*(?:=\s*[\"']|>)\s*([^\"'<\s]+)", xml)
+    found = re.findall(rb"(?<!/)(?:GPano|GSpherical):(\w+)\s*(?:=\s*[\"']|>)\s*([^\"'<\s]+)", xml)
     fields = {name.decode(): value.decode(errors="replace").lower() for name, value in found}
 
     def number(name: str, otherwise: float = 0.0) -> float:
