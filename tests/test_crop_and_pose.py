@@ -228,9 +228,11 @@ def test_real_wrong_tags(name, cause):
         open_video(real("awkward") / name)
 
 
-def test_the_advice_for_a_real_stale_cubemap_works(maps_of):
-    ours = maps_of(real("awkward/cubemap-stale-tags.mkv"), projection="cubemap")
-    assert cc(ours, maps_of(real("clips/congo.mp4"), end=1.1)).mean() > 0.9
+def test_the_advice_for_a_real_stale_cubemap_works():
+    video = open_video(real("awkward/cubemap-stale-tags.mkv"), "cubemap")
+    stored = next(video.file.frames(1)).picture((400, 600)).permute(1, 2, 0).numpy()
+    seen = video.panorama(next(video.frames(1)), (400, 800)).permute(1, 2, 0).float().numpy()
+    assert abs(seen - filtered(stored, "v360", "c3x2:e:w=800:h=400")).mean() < 6
 
 
 @pytest.mark.parametrize("flags", [(), ("eac", "mono"), ("erp", "tb")])
