@@ -12,7 +12,7 @@ import torch
 from salvit360_nb import Predictor, load_model
 from salvit360_nb.data.datasets import open_dataset
 from salvit360_nb.data.recordings import Recording
-from salvit360_nb.inference import Settings
+from salvit360_nb.inference.predictor import Settings
 from salvit360_nb.metrics import cc
 from salvit360_nb.salvit.losses import augmented_views
 

@@ -14,11 +14,11 @@ import torch
 from common import arguments, ffmpeg_filter, heading, looped, middle, race, ratio, row
 
 from salvit360_nb.data.gaze import fixation_counts, gaze_to_map
+from salvit360_nb.evaluation.protocols import PROTOCOLS
 from salvit360_nb.geometry.projections import Cube
 from salvit360_nb.geometry.resampling import convert
 from salvit360_nb.geometry.sphere import MAP_SIZE
 from salvit360_nb.geometry.tangent import ViewSet, to_views
-from salvit360_nb.protocols import PROTOCOLS
 
 VIEWS, SIDE, FACE = ViewSet(), 224, 256
 

@@ -24,7 +24,7 @@ from common import (
 )
 
 from salvit360_nb import Predictor, predict
-from salvit360_nb.inference import Settings
+from salvit360_nb.inference.predictor import Settings
 
 CASES = [  # width, seconds, encoder and projection
     (1920, 8, "libx264", "erp"),

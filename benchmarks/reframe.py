@@ -17,11 +17,11 @@ import torch
 from common import arguments, ffmpeg_filter, heading, middle, race, ratio, remake, row
 from numpy.lib.format import open_memmap
 
-from salvit360_nb.apps.keyframes import Keyframes
-from salvit360_nb.apps.planning import plan_path
-from salvit360_nb.apps.reframing import film
+from salvit360_nb.apps.reframing.keyframes import Keyframes
+from salvit360_nb.apps.reframing.planning import plan_path
+from salvit360_nb.apps.reframing.rendering import film
 from salvit360_nb.data.gaze import gaze_to_map
-from salvit360_nb.data.video.layout import open_video
+from salvit360_nb.data.video.opening import open_video
 from salvit360_nb.geometry.sphere import MAP_SIZE
 
 SIZE, FPS = (1080, 1920), 8

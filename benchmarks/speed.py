@@ -19,7 +19,7 @@ from safetensors.torch import save_file
 
 from salvit360_nb import load_model
 from salvit360_nb.checkpoints import save_model
-from salvit360_nb.gaze_model import GazeConfig
+from salvit360_nb.gaze.model import GazeConfig
 from salvit360_nb.paver.encoder import BACKBONES
 
 FPS, RESNET, VIT = 16, "resnet18.tv_in1k", BACKBONES["vit-b16"][0]

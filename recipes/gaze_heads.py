@@ -15,9 +15,8 @@ import torch
 
 from salvit360_nb import load_model, train
 from salvit360_nb.checkpoints import save_model
-from salvit360_nb.data.collages import write_collages
-from salvit360_nb.data.photographs import Photograph, read_photographs
-from salvit360_nb.gaze_model import GazeConfig, GazeModel
+from salvit360_nb.data.collages import Photograph, read_photographs, write_collages
+from salvit360_nb.gaze.model import GazeConfig, GazeModel
 from salvit360_nb.geometry.tangent import ViewSet
 from salvit360_nb.salvit.model import SalViT360, SalViTConfig
 

@@ -21,24 +21,24 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from .apps.quality import quality
-    from .apps.reframing import reframe
+    from .apps.quality.report import quality
+    from .apps.reframing.rendering import reframe
     from .checkpoints import load_model
-    from .evaluation import evaluate
-    from .inference import Predictor, predict
-    from .results import load_result
+    from .evaluation.report import evaluate
+    from .inference.predictor import Predictor, predict
+    from .inference.results import load_result
     from .training.run import train
     from .viz.widgets.explore import explore
 
 _HOMES = {
-    "Predictor": "inference",
-    "evaluate": "evaluation",
+    "Predictor": "inference.predictor",
+    "evaluate": "evaluation.report",
     "explore": "viz.widgets.explore",
     "load_model": "checkpoints",
-    "load_result": "results",
-    "predict": "inference",
-    "quality": "apps.quality",
-    "reframe": "apps.reframing",
+    "load_result": "inference.results",
+    "predict": "inference.predictor",
+    "quality": "apps.quality.report",
+    "reframe": "apps.reframing.rendering",
     "train": "training.run",
 }
 

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import nbformat
 
-for path in Path(__file__).parent.parent.glob("nbs/**/[0-9]*.ipynb"):
+for path in Path(__file__).parent.parent.glob("nbs/**/*.ipynb"):
+    if ".ipynb_checkpoints" in path.parts:
+        continue
     notebook = nbformat.read(path, 4)
     outputs = [out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", [])]
     removed = [data.pop("application/vnd.jupyter.widget-view+json", None) for data in outputs]

@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw
 from scipy.ndimage import zoom
 
 from footage import filtered, real, v360
-from salvit360_nb.data.video.layout import open_video
+from salvit360_nb.data.video.opening import open_video
 
 RNG = np.random.default_rng(1)
 REFUSED = "refused"

@@ -14,7 +14,7 @@ from PIL import Image
 from footage import box, write_video
 from salvit360_nb.data.video import containers
 from salvit360_nb.data.video.decoding import probe
-from salvit360_nb.data.video.layout import open_video
+from salvit360_nb.data.video.opening import open_video
 
 INDEX_FIRST = {"muxer": {"movflags": "faststart"}}
 VIDEOS = {

@@ -11,7 +11,7 @@ import torch
 
 from footage import torchrun, write_video
 from salvit360_nb import Predictor, load_result
-from salvit360_nb.apps.keyframes import read_keyframes
+from salvit360_nb.apps.reframing.keyframes import read_keyframes
 from salvit360_nb.cli import main
 from salvit360_nb.data.synthetic import Scene
 from salvit360_nb.data.video.decoding import probe

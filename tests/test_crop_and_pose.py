@@ -12,7 +12,7 @@ from PIL import Image
 from footage import add_boxes, box, filtered, real, tag_mp4, write_video
 from salvit360_nb import Predictor, evaluate, explore, predict, quality
 from salvit360_nb.data.recordings import Recording
-from salvit360_nb.data.video.layout import open_video
+from salvit360_nb.data.video.opening import open_video
 from salvit360_nb.geometry.layout import Crop, Pose
 from salvit360_nb.metrics import cc
 from salvit360_nb.training.clips import RawClips

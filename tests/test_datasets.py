@@ -10,8 +10,8 @@ from scipy.io import savemat
 
 from footage import real, write_video
 from salvit360_nb.data.datasets import open_dataset
-from salvit360_nb.data.gaze_csv import read_gaze_csv
 from salvit360_nb.data.published import PVS_HMEM_TEST, VR_EYETRACKING_TEST
+from salvit360_nb.data.tables import read_gaze_csv
 from salvit360_nb.metrics import cc
 
 # The viewer looks at longitude 30.75° and latitude 20.25° during frame 5 (from 0) of a 10 fps

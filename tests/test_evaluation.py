@@ -11,8 +11,8 @@ from scipy import stats
 from salvit360_nb import evaluate, predict
 from salvit360_nb.cli import main
 from salvit360_nb.data.datasets import open_dataset
+from salvit360_nb.evaluation.protocols import PROTOCOLS
 from salvit360_nb.metrics import cc
-from salvit360_nb.protocols import PROTOCOLS
 
 
 def test_scores_are_those_of_the_predicted_maps_on_the_test_split(study, tiny):

@@ -9,9 +9,9 @@ from PIL import Image
 
 from footage import v360, write_video
 from salvit360_nb import explore, predict
-from salvit360_nb.data.video.layout import open_video
+from salvit360_nb.data.video.opening import open_video
 from salvit360_nb.geometry.resampling import convert
-from salvit360_nb.viz.widgets.reel import Reel
+from salvit360_nb.viz.widgets.explore import Reel
 
 
 def run(path, **settings):

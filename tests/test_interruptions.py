@@ -17,11 +17,11 @@ from footage import write_video
 from salvit360_nb import Predictor, load_model, load_result, predict, reframe
 from salvit360_nb.checkpoints import save_model
 from salvit360_nb.cli import main
-from salvit360_nb.gaze_model import GazeConfig, GazeModel
+from salvit360_nb.data.storage import FolderFormat
+from salvit360_nb.gaze.model import GazeConfig, GazeModel
+from salvit360_nb.inference.results import OVERLAY_SIZE, RESULT, Moment, salvage, write_moments
 from salvit360_nb.paver.encoder import BACKBONES
 from salvit360_nb.paver.model import Paver, PaverConfig
-from salvit360_nb.results import OVERLAY_SIZE, RESULT, Moment, salvage, write_moments
-from salvit360_nb.storage import FolderFormat
 
 resource = pytest.importorskip("resource", reason="needs fork and limits on file size")
 PAIR = FolderFormat("pair", "pair.json", ("a", "b", "c"), version=1)

@@ -10,7 +10,7 @@ import torch
 
 from footage import filtered, real, tag_mp4, tagged, v360, write_video
 from salvit360_nb.data.synthetic import Scene
-from salvit360_nb.data.video.layout import open_video
+from salvit360_nb.data.video.opening import open_video
 
 
 def shows(video, picture):

@@ -8,8 +8,8 @@ import torch
 from scipy import stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
+from salvit360_nb.evaluation.protocols import PROTOCOLS
 from salvit360_nb.metrics import auc_borji, auc_judd, cc, kld, nss, sim
-from salvit360_nb.protocols import PROTOCOLS
 
 FLAT = torch.ones(1)
 AREA = np.cos((np.arange(20)[:, None] + 0.5 - 10) * np.pi / 20) * np.ones(40)

@@ -14,11 +14,16 @@ import nbformat
 import pytest
 
 ROOT, BIN = Path(__file__).parent.parent, Path(sys.executable).parent
-NOTEBOOKS = sorted([*ROOT.glob("nbs/*.ipynb"), *ROOT.glob("nbs/tutorials/*.ipynb")])
+NOTEBOOKS = sorted(p for p in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in p.parts)
+COURSE = sorted(ROOT.glob("nbs/[1-9]_*/*.ipynb"))
+
+
+def name(path):
+    return path.relative_to(ROOT / "nbs").with_suffix("").as_posix()
 
 
 def sources(root):
-    paths = [*root.glob("salvit360_nb/**/*.py"), *root.glob("nbs/*.ipynb")]
+    paths = [*root.glob("salvit360_nb/**/*.py"), *root.glob("nbs/**/*.ipynb")]
     return {str(path.relative_to(root)): path.read_bytes() for path in paths}
 
 
@@ -35,19 +40,19 @@ def test_the_package_matches_the_notebooks(tmp_path):
     assert not stale, "run `make export`, and delete any module that has no notebook"
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=name)
 def test_what_the_notebook_stores_is_fit_to_read(path):
     cells, text = nbformat.read(path, 4).cells, path.read_text()
     outputs = [output for cell in cells for output in cell.get("outputs", [])]
     printed = "\n".join(o.get("text") or o.get("data", {}).get("text/plain", "") for o in outputs)
-    assert outputs and path.stat().st_size < 1_000_000
+    assert (outputs or "library" in path.parts) and path.stat().st_size < 1_000_000
     assert "application/vnd.jupyter.widget" not in text, "run `make export`"
     assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
     assert not re.search(r"Warning|(?<![\w.>])/(tmp|home|root|work|Users|var)/", printed)
     prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
     links = re.findall(r"\]\(([^):#]+\.(?:ipynb|md))", prose)
     assert [link for link in links if not (path.parent / link).exists()] == []
-    assert not re.match("0[1-7]", path.name) or "<details><summary>Solution" in prose
+    assert path not in COURSE or "<details><summary>Solution" in prose
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +75,7 @@ def with_solutions(path):
     return notebook
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=name)
 def test_the_notebook_runs_with_its_solutions(path, processes, tmp_path):
     nbformat.write(with_solutions(path), copy := tmp_path / path.name)
     with ProcessPoolExecutor(1, processes) as process:

@@ -18,9 +18,9 @@ from salvit360_nb import Predictor, load_model, load_result, predict
 from salvit360_nb.checkpoints import fingerprint
 from salvit360_nb.data.video import decoding
 from salvit360_nb.geometry.sphere import sphere_mean
-from salvit360_nb.inference import Settings
+from salvit360_nb.inference.predictor import Settings
+from salvit360_nb.inference.runtime import choose_precision, prepare
 from salvit360_nb.metrics import cc
-from salvit360_nb.runtime import choose_precision, prepare
 
 
 def contents(folder):

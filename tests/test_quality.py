@@ -16,14 +16,14 @@ from scipy.spatial import KDTree
 from footage import real, v360, write_video
 from salvit360_nb import Predictor, predict
 from salvit360_nb.apps.opinions import agree, agreement, read_pairs
-from salvit360_nb.apps.psnr import Weighting, pixel_areas, score_planes, sphere_points
-from salvit360_nb.apps.quality import Judge, quality
-from salvit360_nb.data.video.layout import open_video
-from salvit360_nb.data.video.planes import samples
+from salvit360_nb.apps.quality.psnr import Weighting, pixel_areas, score_planes, sphere_points
+from salvit360_nb.apps.quality.report import Judge, quality
+from salvit360_nb.data.video.opening import open_video
+from salvit360_nb.data.video.pairs import samples
 from salvit360_nb.geometry.projections import ERP, PROJECTIONS, get_projection
 from salvit360_nb.geometry.resampling import convert
 from salvit360_nb.geometry.sphere import MAP_SIZE, pixel_centres, to_density
-from salvit360_nb.models import SaliencyModel
+from salvit360_nb.models.interface import SaliencyModel
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 METRICS = ("psnr", "ws_psnr", "s_psnr")

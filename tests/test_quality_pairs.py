@@ -13,9 +13,9 @@ from PIL import Image
 
 from footage import real, tagged, v360, write_hdr, write_video
 from salvit360_nb.apps.opinions import agreement
-from salvit360_nb.apps.psnr import score_planes, sphere_points
-from salvit360_nb.apps.quality import quality
-from salvit360_nb.data.video.offsets import find_offset
+from salvit360_nb.apps.quality.psnr import score_planes, sphere_points
+from salvit360_nb.apps.quality.report import quality
+from salvit360_nb.data.video.matching import find_offset
 from salvit360_nb.geometry.projections import get_projection
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -11,7 +11,7 @@ from PIL import Image
 
 from footage import real, v360, write_video
 from salvit360_nb import Predictor, evaluate, predict
-from salvit360_nb.data.video.layout import open_video
+from salvit360_nb.data.video.opening import open_video
 from salvit360_nb.metrics import cc
 
 

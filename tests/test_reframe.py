@@ -11,16 +11,16 @@ from PIL import Image
 
 from footage import filtered, tag_mp4, v360, write_video
 from salvit360_nb import Predictor, predict
-from salvit360_nb.apps import reframing
-from salvit360_nb.apps.keyframes import Keyframes, read_keyframes
-from salvit360_nb.apps.planning import GRID, Camera, plan_path
-from salvit360_nb.apps.reframing import film, reframe
+from salvit360_nb.apps.reframing import rendering as reframing
+from salvit360_nb.apps.reframing.keyframes import Keyframes, read_keyframes
+from salvit360_nb.apps.reframing.planning import GRID, Camera, plan_path
+from salvit360_nb.apps.reframing.rendering import film, reframe
 from salvit360_nb.data.gaze import gaze_to_map
 from salvit360_nb.data.synthetic import Scene, Subject
 from salvit360_nb.data.video.decoding import probe
-from salvit360_nb.data.video.layout import open_video
+from salvit360_nb.data.video.opening import open_video
 from salvit360_nb.geometry.sphere import erp_directions, sphere_mean
-from salvit360_nb.results import RESULT, Moment, write_moments
+from salvit360_nb.inference.results import RESULT, Moment, write_moments
 
 QUICK = {"size": 36, "progress": False}
 HEADER = "time_s,lon_deg,lat_deg,fov_deg\n"

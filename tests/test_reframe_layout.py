@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from footage import filtered, real, tag_mp4, write_video
-from salvit360_nb.apps import planning, reframing
-from salvit360_nb.apps.keyframes import read_keyframes
-from salvit360_nb.apps.planning import GRID, Camera, largest_fov, plan_path
-from salvit360_nb.apps.reframing import reframe
+from salvit360_nb.apps.reframing import planning
+from salvit360_nb.apps.reframing import rendering as reframing
+from salvit360_nb.apps.reframing.keyframes import read_keyframes
+from salvit360_nb.apps.reframing.planning import GRID, Camera, largest_fov, plan_path
+from salvit360_nb.apps.reframing.rendering import reframe
 from salvit360_nb.data.gaze import gaze_to_map
 from salvit360_nb.geometry.layout import Crop, Layout, Pose
 from salvit360_nb.geometry.sphere import lonlat_to_xyz, pixel_centres, xyz_to_lonlat

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from footage import box, real, write_hdr, write_video
-from salvit360_nb.apps.keyframes import Keyframes
-from salvit360_nb.apps.reframing import film
-from salvit360_nb.data.video.layout import open_video
+from salvit360_nb.apps.reframing.keyframes import Keyframes
+from salvit360_nb.apps.reframing.rendering import film
+from salvit360_nb.data.video.opening import open_video
 
 RATE = 48_000
 

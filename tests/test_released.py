@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from salvit360_nb import explore, load_model, load_result, predict, quality, reframe, train
-from salvit360_nb.apps.keyframes import read_keyframes
+from salvit360_nb.apps.reframing.keyframes import read_keyframes
 from salvit360_nb.data.datasets import open_dataset
 
 pytestmark = pytest.mark.filterwarnings("error:.*released")  # no warning about any of its files

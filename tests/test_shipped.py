@@ -10,8 +10,7 @@ from scipy.io import savemat
 
 from salvit360_nb import Predictor, load_model
 from salvit360_nb.cli import main
-from salvit360_nb.data.collages import Collage, write_collages
-from salvit360_nb.data.photographs import SIDE, Photograph, read_photographs
+from salvit360_nb.data.collages import SIDE, Collage, Photograph, read_photographs, write_collages
 from salvit360_nb.data.synthetic import Scene, Subject
 from salvit360_nb.geometry.resampling import convert
 from salvit360_nb.geometry.sphere import MAP_SIZE, erp_directions, sphere_mean, xyz_to_lonlat

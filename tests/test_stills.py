@@ -10,8 +10,8 @@ import pytest
 from PIL import Image, ImageCms
 
 from salvit360_nb.data.video.decoding import probe
-from salvit360_nb.data.video.layout import open_video
-from salvit360_nb.data.video.planes import samples
+from salvit360_nb.data.video.opening import open_video
+from salvit360_nb.data.video.pairs import samples
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 WAYS = {
@@ -79,7 +79,7 @@ def test_a_colour_profile_does_not_kill_the_process(tmp_path, pictures):
         packet.stream, packet.pts, packet.dts, packet.time_base = stream, 0, 0, Fraction(1)
         packet.duration = 1
         file.mux(packet)
-    code = "import gc, sys; from salvit360_nb.data.video.layout import open_video\n"
+    code = "import gc, sys; from salvit360_nb.data.video.opening import open_video\n"
     code += "for path in sys.argv[1:]: print(open_video(path).size); gc.collect()"
     printed = subprocess.check_output([sys.executable, "-c", code, still, movie], text=True)
     assert printed.splitlines() == ["(256, 512)"] * 2

@@ -16,10 +16,10 @@ from footage import torchrun, v360, write_video
 from salvit360_nb import evaluate, load_model, load_result, train
 from salvit360_nb.cli import main
 from salvit360_nb.data.datasets import open_dataset
+from salvit360_nb.data.storage import reserving
 from salvit360_nb.geometry.resampling import convert
 from salvit360_nb.geometry.tangent import TEN_VIEWS
 from salvit360_nb.paver.model import Paver, PaverConfig
-from salvit360_nb.storage import reserving
 from salvit360_nb.training import run as runs
 from salvit360_nb.training.clips import FeatureCache
 from salvit360_nb.training.learners import make_learner

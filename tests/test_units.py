@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from salvit360_nb.apps.keyframes import Keyframes, read_keyframes
-from salvit360_nb.apps.planning import Camera, plan_path
-from salvit360_nb.data.gaze_csv import read_gaze_csv, read_head_traces
+from salvit360_nb.apps.reframing.keyframes import Keyframes, read_keyframes
+from salvit360_nb.apps.reframing.planning import Camera, plan_path
+from salvit360_nb.data.tables import read_gaze_csv, read_head_traces
 
 pytestmark = pytest.mark.filterwarnings("error")
 TIME = np.arange(0, 600, 0.5)  # a ten-minute video

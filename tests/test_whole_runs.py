@@ -11,8 +11,8 @@ import torch
 from footage import real, v360, write_video
 from salvit360_nb import Predictor, load_model, load_result, predict
 from salvit360_nb.cli import main
-from salvit360_nb.data.video.layout import open_video
-from salvit360_nb.inference import Settings
+from salvit360_nb.data.video.opening import open_video
+from salvit360_nb.inference.predictor import Settings
 from salvit360_nb.metrics import cc
 from salvit360_nb.priors import equator_band
 
