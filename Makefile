@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo lab test check export benchmark
+.PHONY: demo lab quick test check export benchmark
 
 demo: $(READY)  ## Render the built-in scene and predict on it, into results/
 	$(BIN)/salvit360 demo
@@ -10,8 +10,11 @@ demo: $(READY)  ## Render the built-in scene and predict on it, into results/
 lab: $(READY)  ## Open JupyterLab on the tour
 	$(BIN)/jupyter lab nbs/00_tour.ipynb
 
+quick: check  ## The checks, then the tests that need no model or browser
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 -m "not slow"
+
 test: check  ## The checks, then every test and every notebook
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2
 
 check: $(READY)  ## Style, types and import layers
 	$(BIN)/ruff format --check

@@ -7,6 +7,7 @@ __all__ = ['main']
 
 # %% ../nbs/library/cli.ipynb #a98215fe
 import argparse
+import ast
 import json
 import math
 import os
@@ -17,6 +18,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -54,8 +56,7 @@ def _switch(help: str, turns_off: str | None = None) -> dict[str, Any]:
 
 _OPTIONS = {
     "model": _option(
-        "NAME|FOLDER",
-        "gaze (the default), salvit360, paver, equator, salvit360-paper, or a checkpoint",
+        "NAME|FOLDER", "a model (default: gaze; an unknown name lists them all), or a checkpoint"
     ),
     "encoder": _option("FOLDER", "the backbone's weights, instead of downloading them"),
     "precision": _option("P", "auto (the default), fp32, bf16 or int8"),
@@ -133,7 +134,7 @@ def _parser() -> argparse.ArgumentParser:
         one = commands.add_parser(
             name, help=purpose, description=purpose, argument_default=argparse.SUPPRESS
         )
-        one.set_defaults(run=run)
+        one.set_defaults(run=run, parser=one)
         shared = {k: _OPTIONS[k] for k in f"model {options} encoder precision device".split()}
         for option, details in (own | shared).items():
             one.add_argument(f"--{option}", **details)
@@ -196,18 +197,69 @@ def _add_apps(command: Callable[..., argparse.ArgumentParser]) -> None:
         "-o", "--out", **_option("OUT.mp4", "its keyframes go beside it", required=True)
     )
 
+# %% ../nbs/library/cli.ipynb #62e319b9
+_THEIRS = (
+    r"""(?<!\w)(?:'[^']*'|"[^"]*")(?!\w)""",  # quoted, as by !r
+    r"(?:^|(?<=: ))[^:;]*\S\.[A-Za-z]\w*(?=: |, line )",  # the file that a message is about
+    r"[^\s`]*[/\\][^,;:]*?\.[A-Za-z]\w*",  # a path within a message
+)
+_KEYWORD = r"(?<![^\s(])`(?P<name>\w+)(?:=(?P<value>[^`]*))?`(?=[,;:.?)]*(?:\s|$))"
+
+
+def _as_flag(action: argparse.Action, text: str | None) -> str | None:
+    """An option as a shell would have it, given its value as Python text; None if it cannot."""
+    flag = action.option_strings[-1]
+    if not text:
+        return flag
+    value: Any = text  # a placeholder, such as FOLDER
+    with suppress(ValueError, SyntaxError):
+        value = ast.literal_eval(text)
+    if action.nargs == 0:
+        return flag if value == action.const else None
+    if isinstance(value, dict):
+        return " ".join(f"{flag} {name}={json.dumps(each)}" for name, each in value.items())
+    if isinstance(value, list | tuple):
+        value = ("x" if "x" in str(action.metavar) else ",").join(map(str, value))
+    return f"{flag} {'...' if value is ... else value}"
+
 # %% ../nbs/library/cli.ipynb #6ba2455d
-def _report(error: Exception, source: Path | None = None) -> int:
-    text = re.sub(r"^Exception occured in .*\n\t", "", str(error))  # fastai's, from a callback
-    message = " ".join(text.splitlines())
-    if isinstance(error, OSError) and error.strerror and error.filename:
-        message = f"{error.filename}: {error.strerror.lower()}; check that name and its permissions"
-    elif not isinstance(error, OSError | ValueError):
-        message = f"failed with {type(error).__name__} {message}".strip()
-    if source is not None and not message.startswith(str(source)):
-        message = f"{source}: {message}"
-    print(f"salvit360: {message}", file=sys.stderr)
-    return 1
+@dataclass(frozen=True)
+class _Log:
+    """Standard error, for one run of one command."""
+
+    parser: argparse.ArgumentParser
+    arguments: Sequence[str]
+
+    def with_flags(self, message: str) -> str:
+        """A message in which the command's keywords have become its flags."""
+        actions = {action.dest: action for action in self.parser._actions if action.option_strings}
+        paths = [Path(re.sub(r"^-[\w-]+=", "", word)) for word in self.arguments]
+        stems = [path.stem for path in paths if " " in path.stem]  # they name result folders
+        typed = [re.escape(t) for t in (*(n for p in paths for n in p.parts), *stems) if "`" in t]
+
+        def swap(found: re.Match[str]) -> str:
+            action = actions.get(found["name"])
+            return (action and _as_flag(action, found["value"])) or found[0]
+
+        return re.sub("|".join([*typed, *_THEIRS, _KEYWORD]), swap, message)
+
+    def say(self, message: object, *_: object, **__: object) -> None:
+        """Print one line; this also serves as `warnings.showwarning`."""
+        print(f"salvit360: {self.with_flags(str(message))}", file=sys.stderr)
+
+    def error(self, error: Exception, source: Path | None = None) -> int:
+        """Report an error, and return the status that it earns."""
+        text = re.sub(r"^Exception occured in .*\n\t", "", str(error))  # fastai's, from a callback
+        message = " ".join(text.splitlines())
+        if isinstance(error, OSError) and error.strerror and error.filename:
+            cause = error.strerror.lower()
+            message = f"{error.filename}: {cause}; check that name and its permissions"
+        elif not isinstance(error, OSError | ValueError):
+            message = f"failed with {type(error).__name__} {message}".strip()
+        if source is not None and not message.startswith(str(source)):
+            message = f"{source}: {message}"
+        self.say(message)
+        return 1
 
 
 def _take(options: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -223,7 +275,9 @@ def _began(mark: Path) -> float:
     return math.inf
 
 
-def _predict(inputs: list[Path], out: Path, overwrite: bool = False, **options: Any) -> int:
+def _predict(
+    log: _Log, inputs: list[Path], out: Path, overwrite: bool = False, **options: Any
+) -> int:
     from salvit360_nb.inference.parallel import my_share
     from salvit360_nb.inference.predictor import Predictor, Settings
     from salvit360_nb.inference.results import result_folder
@@ -238,7 +292,7 @@ def _predict(inputs: list[Path], out: Path, overwrite: bool = False, **options: 
             try:
                 video = settings.open(path)
             except Exception as error:
-                status = _report(error, path)
+                status = log.error(error, path)
                 continue
             predictor = predictor or Predictor(**of_model)
             since = _began(mark) if overwrite and len(inputs) > 1 else math.inf
@@ -247,14 +301,14 @@ def _predict(inputs: list[Path], out: Path, overwrite: bool = False, **options: 
                 done = predictor.save(video, settings, folder, overwrite, since=since)
                 print(f"{done.folder}\n", end="", flush=True)  # one write; others print too
             except Exception as error:
-                status = _report(error, path)
+                status = log.error(error, path)
         if status == 0:
             with suppress(OSError):  # there is none, or the disk is read-only
                 mark.unlink()
     return status
 
 # %% ../nbs/library/cli.ipynb #70fee1b1
-def _demo(out: Path, **options: Any) -> int:
+def _demo(log: _Log, out: Path, **options: Any) -> int:
     from salvit360_nb.data.storage import replacing
     from salvit360_nb.data.synthetic import Scene
 
@@ -263,7 +317,7 @@ def _demo(out: Path, **options: Any) -> int:
         print(f"Rendering the built-in scene to {path}", file=sys.stderr)
         with replacing(path) as draft:
             Scene().save(draft)
-    status = _predict([path], out, **options)
+    status = _predict(log, [path], out, **options)
     if status == 0:
         print("Open overlay.mp4 in that folder to see the prediction.", file=sys.stderr)
     return status
@@ -275,10 +329,10 @@ def _open(data: str, options: dict[str, Any]) -> Any:
     return open_dataset(data, **_take(options, "sigma_deg", "projection", "stereo"))
 
 
-def _train(data: str, config: Sequence[tuple[str, Any]] = (), **options: Any) -> int:
+def _train(_: _Log, data: str, config: Sequence[tuple[str, Any]] = (), **options: Any) -> int:
     dataset = _open(data, options)
     with redirect_stdout(sys.stderr):
-        from salvit360_nb.training.callbacks import leave_processes
+        from salvit360_nb.inference.parallel import leave_processes
         from salvit360_nb.training.run import train
 
         folder = train(dataset, config=dict(config), **options)
@@ -287,7 +341,7 @@ def _train(data: str, config: Sequence[tuple[str, Any]] = (), **options: Any) ->
     return 0
 
 
-def _evaluate(data: str, json: bool = False, **options: Any) -> int:
+def _evaluate(_: _Log, data: str, json: bool = False, **options: Any) -> int:
     from salvit360_nb.evaluation.report import evaluate
 
     report = evaluate(_open(data, options), **options)
@@ -295,24 +349,25 @@ def _evaluate(data: str, json: bool = False, **options: Any) -> int:
     return 0
 
 # %% ../nbs/library/cli.ipynb #1ca12400
-def _quality(json: bool = False, **options: Any) -> int:
-    from salvit360_nb.apps.quality.report import quality
+def _quality(_: _Log, json: bool = False, **options: Any) -> int:
+    from salvit360_nb import quality
 
     report = quality(**options)
     print(report.to_json() if json else report)
     return 0
 
 
-def _agreement(json: bool = False, **options: Any) -> int:
+def _agreement(log: _Log, json: bool = False, **options: Any) -> int:
     from salvit360_nb.apps.opinions import agreement
 
     report = agreement(**options)
+    report = replace(report, failed={k: log.with_flags(why) for k, why in report.failed.items()})
     print(report.to_json() if json else report)
     return 1 if report.failed else 0
 
 
-def _reframe(**options: Any) -> int:
-    from salvit360_nb.apps.reframing.rendering import reframe
+def _reframe(_: _Log, **options: Any) -> int:
+    from salvit360_nb import reframe
 
     print(*reframe(**options), sep="\n")
     return 0
@@ -320,15 +375,15 @@ def _reframe(**options: Any) -> int:
 # %% ../nbs/library/cli.ipynb #38c2e43b
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the `salvit360` command, and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
     options = vars(_parser().parse_args(arguments))
+    log = _Log(options.pop("parser"), arguments)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_, **__: print(
-                f"salvit360: {text}", file=sys.stderr
-            )
-            return options.pop("run")(**options)
+            warnings.showwarning = log.say
+            return options.pop("run")(log, **options)
     except (OSError, ValueError, MemoryError) as error:
-        return _report(error)
+        return log.error(error)
     except KeyboardInterrupt:
-        print("salvit360: interrupted; earlier output is intact", file=sys.stderr)
+        log.say("interrupted; earlier output is intact")
         return 130

@@ -1,5 +1,9 @@
+from pathlib import Path
+
+import huggingface_hub.constants  # reads the environment now, before a quick test changes it
 import pytest
 import torch
+from playwright.sync_api import BrowserType
 
 from footage import write_video
 from salvit360_nb.checkpoints import save_model
@@ -36,3 +40,48 @@ def study(tmp_path_factory):
     for split, seeds in [("train", range(2)), ("valid", range(2, 5)), ("test", range(5, 7))]:
         write_simulated_study(folder / split, seeds)
     return folder
+
+
+# What `make quick` leaves out: these files, the users of these fixtures, and tests marked `slow`.
+SLOW_FILES = {
+    "test_browser",
+    "test_real_footage",
+    "test_same_maps",
+    "test_shipped",
+    "test_training",
+}
+SLOW_FIXTURES = {"tiny", "processes"}
+# These start first, so that no worker is left alone with one at the end.
+LONGEST_FILES = ["test_training", "test_real_footage", "test_browser", "test_same_maps"]
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` and xdist read the marks
+def pytest_collection_modifyitems(items):
+    """Mark the slow tests, and keep a file on one worker so that its fixtures are built once.
+
+    The notebooks share nothing, so they go last, one at a time, to whichever worker is free.
+    """
+    for item in items:
+        if item.path.stem in SLOW_FILES or SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("slow")
+        if "processes" not in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    turn = {stem: k - len(LONGEST_FILES) for k, stem in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: ("processes" in item.fixturenames, turn.get(item.path.stem, 0)))
+
+
+def refuse(*_, **__):
+    pytest.fail("this test needs a pretrained backbone or a browser: add @pytest.mark.slow")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Deny backbones and browsers to a quick test, its fixtures and the processes that it starts."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not item.get_closest_marker("slow"):
+            patch.setattr(huggingface_hub, "try_to_load_from_cache", refuse)
+            patch.setattr(huggingface_hub, "hf_hub_download", refuse)
+            patch.setattr(BrowserType, "launch", refuse)
+            patch.setenv("HF_HUB_CACHE", str(Path(__file__).with_name("no-backbones")))
+            patch.setenv("HF_HUB_OFFLINE", "1")
+        return (yield)

@@ -1,18 +1,21 @@
 """The `salvit360` command."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
 import torch
 
+import salvit360_nb
 from footage import torchrun, write_video
 from salvit360_nb import Predictor, load_result
 from salvit360_nb.apps.reframing.keyframes import read_keyframes
-from salvit360_nb.cli import main
+from salvit360_nb.cli import _Log, _parser, main
 from salvit360_nb.data.synthetic import Scene
 from salvit360_nb.data.video.decoding import probe
 from salvit360_nb.geometry.sphere import angle_between, lonlat_to_xyz
@@ -66,9 +69,9 @@ def test_every_option_reaches_the_result(clip, tmp_path, tiny):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ("--fps 0", "fps"),
+        ("--fps 0", "--fps must be"),
         ("--fps nan", "fps"),
-        ("--start 9", "lasts only 2 s"),
+        ("--start 9", "lasts only 2 s; lower --start"),
         ("--start 1 --end 1", "after start"),
         ("--size big", "120x240"),
         ("--size 0x4", "size"),
@@ -94,6 +97,72 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+def commands():
+    return _parser()._subparsers._group_actions[0].choices
+
+
+@pytest.mark.parametrize(
+    ("command", "python", "shell"),
+    [
+        ("predict", "a.mp4: pass `projection='eac'`, or", "a.mp4: pass --projection eac, or"),
+        ("predict", "pass `projection='erp|cubemap'`.", "pass --projection erp|cubemap."),
+        ("predict", "use `overwrite=True` `prior=False`", "use --overwrite --no-prior"),
+        ("predict", "it's odd (is it `stereo`?), it's so", "it's odd (is it --stereo?), it's so"),
+        ("predict", "`size=(12, 24)`; `encoder=`", "--size 12x24; --encoder"),
+        ("predict", "out/a: use `model=FOLDER`", "out/a: use --model FOLDER"),
+        ("train", "`sigma_deg` must be 1", "--sigma must be 1"),
+        ("train", "`config={'dim': 8}`, `vac_mask=False`", "--set dim=8, --no-vac-mask"),
+        ("quality", "`metrics=['psnr', 's_psnr']`", "--metrics psnr,s_psnr"),
+        ("reframe", "use `fov=70.5` or `max_speed`", "use --fov 70.5 or --max-speed"),
+    ],
+)
+def test_keywords_become_the_commands_own_flags(command, python, shell):
+    assert _Log(commands()[command], []).with_flags(python) == shell
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "`del` the result, or lower `lr`",  # no option of predict
+        "keep `prior=True`",  # no flag says so
+        "my `start` clip.mp4: is empty",  # found in a folder or a list, not typed
+        "pairs.csv: line 2: a `start` b.mp4: no such file",
+        "was predicted from /day one/a `start` b.mp4; taking it",
+        "has the cell 'a `start` b', not a number",
+    ],
+)
+def test_what_is_not_the_commands_keyword_stays(text):
+    assert _Log(commands()["predict"], []).with_flags(text) == text
+
+
+@pytest.mark.parametrize("name", ["`start`.mp4", "a `overwrite=True` b", "it's `start` .mp4"])
+def test_a_file_named_like_a_keyword_keeps_its_name(clip, tmp_path, capsys, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    assert run("predict", shutil.copy(clip, f"./{name}"), "--start=9") == 1
+    assert capsys.readouterr().err == f"salvit360: {name}: lasts only 2 s; lower --start\n"
+
+
+def test_a_warning_names_flags_too(capsys, monkeypatch):
+    def warn(**_):
+        warnings.warn("the table overrules `fov`", stacklevel=1)
+        return []
+
+    monkeypatch.setitem(vars(salvit360_nb), "reframe", warn)
+    assert run("reframe", "a.mp4", "-o", "b.mp4") == 0
+    assert capsys.readouterr().err == "salvit360: the table overrules --fov\n"
+
+
+def test_only_the_command_line_names_flags():
+    flags = {flag for one in commands().values() for flag in one._option_string_actions}
+    named = [
+        f"{path.name}: {flag}"
+        for path in Path(salvit360_nb.__file__).parent.rglob("*.py")
+        for flag in re.findall(r"(?<![\w-])--[a-z][\w-]*", path.read_text())
+        if flag in flags - {"--help"} and path.name != "cli.py"
+    ]
+    assert named == []
 
 
 def test_a_bad_input_does_not_stop_the_others(clip, tmp_path, capsys):

@@ -18,6 +18,7 @@ from salvit360_nb import Predictor, load_model, load_result, predict, reframe
 from salvit360_nb.checkpoints import save_model
 from salvit360_nb.cli import main
 from salvit360_nb.data.storage import FolderFormat
+from salvit360_nb.data.video.opening import Video
 from salvit360_nb.gaze.model import GazeConfig, GazeModel
 from salvit360_nb.inference.results import OVERLAY_SIZE, RESULT, Moment, salvage, write_moments
 from salvit360_nb.paver.encoder import BACKBONES
@@ -190,12 +191,10 @@ def unbroken(clip, equator, tmp_path_factory):
 
 
 def assert_same(result, unbroken):
-    ours, theirs = contents(result.folder), contents(unbroken.folder)
-    assert {**ours, "overlay.mp4": b""} == {**theirs, "overlay.mp4": b""}
-    (times, pictures), (_, expected) = shown(result.overlay), shown(unbroken.overlay)
+    assert contents(result.folder) == contents(unbroken.folder)
+    times, pictures = shown(result.overlay)
     assert times == pytest.approx(unbroken.times.tolist())
-    assert abs(pictures - expected).max() < 20  # a frame out of step is off by far more
-    assert abs(expected[1:] - expected[:-1]).max((1, 2, 3)).min() > 20
+    assert abs(pictures[1:] - pictures[:-1]).max((1, 2, 3)).min() > 20  # no frame is repeated
 
 
 def test_a_resumed_overlay_is_whole(clip, equator, unbroken, tmp_path):
@@ -205,22 +204,40 @@ def test_a_resumed_overlay_is_whole(clip, equator, unbroken, tmp_path):
     assert_same(predict(clip, tmp_path, model=equator, **QUIET), unbroken)
 
 
-@pytest.mark.parametrize("name", ["saliency.npy", "frames.csv", "overlay.h264"])
+@pytest.mark.parametrize("fps", [99, 7])  # every frame, and by the clock
+def test_a_resumed_overlay_of_a_part_starts_on_the_right_frame(pictures, equator, tmp_path, fps):
+    times = [k / 12 + 0.03 * (k % 3 == 1) for k in range(12)]
+    path = write_video(tmp_path / "a.mp4", pictures[:12], times=times)
+    options = QUIET | {"fps": fps, "start": 0.15, "end": 0.8}
+    whole = predict(path, tmp_path / "whole", model=equator, **options)
+    with pytest.raises(KeyboardInterrupt):
+        predict(path, tmp_path, model=stopped(equator, 3), **options)
+    resumed = predict(path, tmp_path, model=equator, **options)
+    assert contents(resumed.folder) == contents(whole.folder)
+
+
+def test_an_unbroken_run_decodes_the_video_once(clip, equator, monkeypatch):
+    frames, passes = Video.frames, []
+    monkeypatch.setattr(Video, "frames", lambda *given: passes.append(1) or frames(*given))
+    assert predict(clip, model=equator, **QUIET | {"fps": 2}).overlay
+    assert len(passes) == 1
+
+
+@pytest.mark.parametrize("name", ["maps.f16", "frames.csv", "saliency.npy", "overlay.mp4"])
 def test_a_file_that_is_cut_anywhere_gives_up_only_what_is_not_whole(name, tmp_path):
-    picture = torch.zeros(3, *OVERLAY_SIZE, dtype=torch.uint8)
-    moments = [Moment(k / 2, torch.rand(4, 8), picture + 50 * k) for k in range(4)]
+    pictures = [torch.full((3, *OVERLAY_SIZE), 50 * k, dtype=torch.uint8) for k in range(4)]
+    moments = list(map(Moment, [0, 0.5, 0.5, 1.5], torch.rand(4, 4, 8), pictures))  # two at once
     (whole := tmp_path / "whole").mkdir()
     write_moments(whole, moments, (4, 8), 2)
     counts, length = [], (whole / name).stat().st_size
     for cut in (0, 3, length // 2, length - 1):
         draft = shutil.copytree(whole, tmp_path / str(cut))
         os.truncate(draft / name, cut)
-        counts.append(len(done := salvage(draft, (4, 8), True)))
-        write_moments(draft, moments[len(done) :], (4, 8), 2, done)
-        for table in ("saliency.npy", "frames.csv"):
-            assert (draft / table).read_bytes() == (whole / table).read_bytes()
-        assert abs(shown(draft / "overlay.mp4")[1] - shown(whole / "overlay.mp4")[1]).mean() < 2
-    assert (counts[0], counts[-1]) == (0, 3)
+        counts.append(len(done := salvage(draft, (4, 8))))
+        write_moments(draft, moments[len(done) :], (4, 8), 2, done, pictures)
+        assert contents(draft) == contents(whole)
+    assert (counts[0], counts[-1]) == ((0, 3) if name in ("maps.f16", "frames.csv") else (4, 4))
+    assert shown(whole / "overlay.mp4")[0] == pytest.approx([0, 0.5, 0.5, 1.5], abs=1e-4)
 
 
 @pytest.mark.parametrize("change", ["setting", "model", "input"])
@@ -228,7 +245,7 @@ def test_another_job_does_not_continue_from_the_draft(clip, equator, tmp_path, c
     source, options = shutil.copy(clip, tmp_path / "a.mp4"), QUIET | {"overlay": False}
     with pytest.raises(KeyboardInterrupt):
         predict(source, tmp_path, model=stopped(equator, 9), **options)
-    (draft,) = tmp_path.glob(".partial-*/draft/saliency.npy")
+    (draft,) = tmp_path.glob(".partial-*/draft/maps.f16")
     draft.write_bytes(bytes(draft.stat().st_size))
     model = load_model("equator", scale_deg=30) if change == "model" else equator
     if change == "input":
@@ -291,7 +308,7 @@ def test_a_result_that_is_held_open_stays_whole_and_the_new_one_waits(
 
     class CarryingOn(Predictor):
         def moments(self, video, settings, done):
-            assert len(done) == len(unbroken.maps) - 1  # the overlay's last frame is always redone
+            assert len(done) == len(unbroken.maps)
             yield from super().moments(video, settings, done)
 
     assert_same(predict(clip, tmp_path, model=CarryingOn("equator"), **options), unbroken)
@@ -333,7 +350,7 @@ def test_a_folder_on_a_read_only_disk_opens_whenever_it_is_whole(tmp_path):
 # A full disk
 
 
-@pytest.mark.parametrize("share", [0.5, 0.999])  # while predicting, and while wrapping the overlay
+@pytest.mark.parametrize("share", [0.5, 0.999])  # while predicting, and while closing the overlay
 def test_a_full_disk_spares_the_earlier_result(clip, equator, unbroken, tmp_path, share):
     options = QUIET | {"model": equator, "overwrite": True}
     folder = predict(clip, tmp_path, **options | {"overlay": False, "fps": 1}).folder
@@ -341,6 +358,7 @@ def test_a_full_disk_spares_the_earlier_result(clip, equator, unbroken, tmp_path
     with pytest.raises(OSError, match="clip: file too large; make room"), room_for(room):
         predict(clip, tmp_path, **options)
     assert contents(folder) == before
+    assert RESULT.unfinished(folder)  # with the maps that it had made
     assert_same(predict(clip, tmp_path, **options), unbroken)
     assert not hidden(tmp_path)
 

@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import grimp
 import nbdev.test
 import nbformat
 import pytest
@@ -16,6 +17,7 @@ import pytest
 ROOT, BIN = Path(__file__).parent.parent, Path(sys.executable).parent
 NOTEBOOKS = sorted(p for p in ROOT.glob("nbs/**/*.ipynb") if ".ipynb_checkpoints" not in p.parts)
 COURSE = sorted(ROOT.glob("nbs/[1-9]_*/*.ipynb"))
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
 
 def name(path):
@@ -25,6 +27,32 @@ def name(path):
 def sources(root):
     paths = [*root.glob("salvit360_nb/**/*.py"), *root.glob("nbs/**/*.ipynb")]
     return {str(path.relative_to(root)): path.read_bytes() for path in paths}
+
+
+def broken_links(prose, folder):
+    """The links and pictures of some Markdown that name no file, or no heading of a page."""
+    prose, broken = re.sub(r"```.*?```|`[^`\n]*`", "", prose, flags=re.DOTALL), []
+    for file, anchor in re.findall(r"\]\(([^\s):#]+)(?:#([^)]*))?\)", prose):
+        if not (path := folder / file).exists():
+            broken.append(file)
+        elif anchor and path.suffix == ".md":
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            if anchor not in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]:
+                broken.append(f"{file}#{anchor}")
+    return broken
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_the_links_of_a_page_lead_somewhere(path):
+    assert broken_links(path.read_text(), path.parent) == []
+
+
+def test_a_chapter_imports_no_later_chapter():
+    found = [re.search(r"#\| default_exp ([\w.]+)", path.read_text()) for path in COURSE]
+    modules = [f"salvit360_nb.{match[1]}" for match in found if match]
+    imports = grimp.build_graph("salvit360_nb", cache_dir=None).find_modules_directly_imported_by
+    early = [(m, later) for k, m in enumerate(modules) for later in imports(m) & {*modules[k + 1 :]}]
+    assert len(modules) > 10 and early == []
 
 
 def test_the_package_matches_the_notebooks(tmp_path):
@@ -50,8 +78,7 @@ def test_what_the_notebook_stores_is_fit_to_read(path):
     assert not [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"]
     assert not re.search(r"Warning|(?<![\w.>])/(tmp|home|root|work|Users|var)/", printed)
     prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
-    links = re.findall(r"\]\(([^):#]+\.(?:ipynb|md))", prose)
-    assert [link for link in links if not (path.parent / link).exists()] == []
+    assert broken_links(prose, path.parent) == []
     assert path not in COURSE or "<details><summary>Solution" in prose
 
 

@@ -119,7 +119,7 @@ def test_a_prepared_resnet_keeps_its_features_and_leaves_the_model_alone(picture
     model, cpu = load_model("salvit360-paper", side=96, depth=1), torch.device("cpu")
     frames = torch.from_numpy(pictures[0]).permute(2, 0, 1)[None]
     exact = model.encode(frames)
-    fast = prepare(model, cpu, choose_precision(precision, cpu)).encode(frames).float()
+    fast = prepare(model, cpu, choose_precision(precision, cpu, model)).encode(frames).float()
     assert (fast - exact).norm() / exact.norm() < (1e-4 if precision == "fp32" else 0.15)
     assert model.encode(frames).equal(exact)
 
@@ -163,7 +163,7 @@ def test_a_result_is_skipped_refused_or_replaced(clip, tmp_path):
     assert (folder / "saliency.npy").stat().st_mtime_ns == written
 
     for change in [{"fps": 4}, {"model": load_model("equator", scale_deg=5)}]:
-        with pytest.raises(FileExistsError, match="--overwrite"):
+        with pytest.raises(FileExistsError, match="overwrite=True"):
             predict(source, out, **{"model": "equator", **change})
     source.write_bytes(clip.read_bytes() + bytes(8))
     with pytest.raises(FileExistsError):

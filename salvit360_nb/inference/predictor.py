@@ -66,17 +66,19 @@ class Settings:
 
     def __post_init__(self) -> None:
         if not 0.001 <= self.fps < math.inf:
-            raise ValueError(f"fps must be a number from 0.001 upward, not {self.fps}")
+            raise ValueError(f"`fps` must be a number from 0.001 upward, not {self.fps}")
         if not 0 <= self.start < math.inf:
-            raise ValueError(f"start must be 0 or more seconds, not {self.start}")
+            raise ValueError(f"`start` must be 0 or more seconds, not {self.start}")
         if self.end is not None and not self.start < self.end < math.inf:
-            raise ValueError(f"end must come after start ({self.start:g} s), not at {self.end:g} s")
+            raise ValueError(
+                f"`end` must come after start ({self.start:g} s), not at {self.end:g} s"
+            )
         if len(self.size) != 2 or not all(isinstance(n, Integral) and n > 0 for n in self.size):
-            raise ValueError(f"size must be a height and a width in pixels, not {self.size}")
+            raise ValueError(f"`size` must be a height and a width in pixels, not {self.size}")
         height, width = size = tuple(map(int, self.size))
         if height > min(width, _LARGEST[0]) or width > _LARGEST[1]:
             most = "x".join(map(str, _LARGEST))
-            raise ValueError(f"size is height first, and at most {most}, not {height}x{width}")
+            raise ValueError(f"`size` is height first, and at most {most}, not {height}x{width}")
         plain = {"fps": float(self.fps), "start": float(self.start), "size": size}
         for name, value in {**plain, "end": self.end and float(self.end)}.items():
             object.__setattr__(self, name, value)  # numpy's numbers could not go into run.json
@@ -85,7 +87,7 @@ class Settings:
         """Open an input as these settings ask."""
         video = open_video(path, self.projection, self.stereo)
         if not video.file.still and self.start >= video.file.duration:
-            raise ValueError(f"{path}: lasts only {float(video.file.duration):g} s; lower --start")
+            raise ValueError(f"{path}: lasts only {float(video.file.duration):g} s; lower `start`")
         return video
 
     def includes(self, time: float) -> bool:
@@ -114,6 +116,21 @@ def _read(video: Video, settings: Settings, size: Size) -> Generator[_Shrunk]:
                 frame.picture(size),
                 video.panorama(frame, OVERLAY_SIZE) if settings.overlay else None,
             )
+
+
+def _decoded_on(device: torch.device, video: Video) -> Video:
+    return replace(video, file=video.file.decoded_by(device.type))
+
+
+def _pictures_again(
+    device: torch.device, video: Video, settings: Settings, done: Sequence[float]
+) -> Generator[Tensor]:
+    if not (done and settings.overlay):
+        return
+    start = max(done[0] - 1e-6, 0)  # stored times are rounded
+    with closing(_decoded_on(device, video).frames(settings.fps, start)) as frames:
+        for frame in islice((f for f in frames if settings.includes(f.time)), len(done)):
+            yield video.panorama(frame, OVERLAY_SIZE)
 
 # %% ../../nbs/library/inference/4_predictor.ipynb #0adfd051
 def _groups(items: Iterable[Tensor], count: int) -> Iterator[list[Tensor]]:
@@ -229,10 +246,7 @@ class Predictor:
         done: Sequence[float] = (),  # the times of its first maps, to leave those out
     ) -> Generator[Moment]:
         """Each map of a video, in the stored picture's directions, with its time."""
-        video, waiting = (
-            replace(video, file=video.file.decoded_by(self.device.type)),
-            deque[_Shrunk](),
-        )
+        video, waiting = _decoded_on(self.device, video), deque[_Shrunk]()
 
         def pixels(frame: _Shrunk) -> Tensor:
             waiting.append(frame)
@@ -277,14 +291,16 @@ class Predictor:
             run["input"]["path"] = interrupted["input"]["path"]  # or it would count as another run
         rate = None if video.file.still else video.file.rate(settings.fps)
         with RESULT.write(folder, run, overwrite, resume=rate is not None) as draft:
-            done = salvage(draft, settings.size, settings.overlay)
+            done = salvage(draft, settings.size)
+            again = _pictures_again(self.device, video, settings, done)
             shown: dict[str, Any] = {"unit": "map", "initial": len(done), "disable": not progress}
             with (
+                closing(ahead(again)) as pictures,
                 closing(self.moments(video, settings, done)) as moments,
                 tqdm(moments, path.name, settings.count(video), **shown) as bar,
             ):
-                if not write_moments(draft, bar, settings.size, rate, done):
-                    raise ValueError(f"{path}: no map is due between --start and --end; widen them")
+                if not write_moments(draft, bar, settings.size, rate, done, pictures):
+                    raise ValueError(f"{path}: no map is due between `start` and `end`; widen them")
         return follow_input(load_result(folder), path)
 
 # %% ../../nbs/library/inference/4_predictor.ipynb #b7bf9d40

@@ -13,14 +13,17 @@ import io
 import json
 import math
 import os
+import shutil
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.lib.format import write_array_header_1_0
 from numpy.typing import NDArray
 from torch import Tensor
@@ -28,7 +31,7 @@ from torch import Tensor
 from ..data.storage import FolderFormat, replacing
 from ..data.video.decoding import VideoFile, probe
 from ..data.video.opening import Video, open_video
-from ..data.video.writing import BareWriter, cut_points, wrap
+from ..data.video.writing import VideoWriter
 from ..geometry.layout import Crop, Layout
 from ..geometry.sphere import Size, pixel_centres, uv_to_lonlat
 from .parallel import using_cores
@@ -39,7 +42,7 @@ RESULT = FolderFormat(
     "result", "run.json", ("saliency.npy", "frames.csv", "overlay.mp4", "overlay.jpg"), version=1
 )
 OVERLAY_SIZE: Size = (480, 960)
-_GROWING = ("saliency.npy", "frames.csv", "overlay.h264")
+_RAW = "maps.f16"  # only in a draft
 
 
 class Moment(NamedTuple):
@@ -50,73 +53,75 @@ class Moment(NamedTuple):
     picture: Tensor | None  # [3, *OVERLAY_SIZE], ERP; None if no overlay is wanted
 
 
-def _header(count: int, size: Size) -> bytes:
-    text = io.BytesIO()
-    write_array_header_1_0(text, {"descr": "<f2", "fortran_order": False, "shape": (count, *size)})
-    return text.getvalue()
+def _append(folder: Path, moments: Iterable[Moment], size: Size, first: int) -> Generator[Moment]:
+    """Add each moment to a draft, and pass it on as it was stored."""
+    lonlat_deg = uv_to_lonlat(pixel_centres(size)).rad2deg().flatten(0, 1)
+    with (folder / _RAW).open("ab") as raw, (folder / "frames.csv").open("a", 1, "utf-8") as table:
+        if not first:
+            table.write("index,time_s,peak_lon_deg,peak_lat_deg\n")
+        for index, (time, saliency, picture) in enumerate(moments, first):
+            if not (stored := saliency.half()).isfinite().all():
+                raise ValueError(
+                    f"the map at {time:.2f} s is not finite; check the model's weights"
+                )
+            raw.write(stored.numpy().tobytes())
+            lon, lat = lonlat_deg[stored.argmax()].tolist()
+            table.write(f"{index},{time:.6f},{lon:.3f},{lat:.3f}\n")  # each line leaves at once
+            yield Moment(round(time, 6), stored, picture)
 
 
-@contextmanager
-def _overlay_writer(bare: Path, fps: float | None) -> Iterator[Callable[[Tensor, float], None]]:
-    if fps is None:
-        yield lambda picture, _: to_image(picture).save(bare.with_suffix(".jpg"), quality=90)
-    else:
-        with BareWriter(bare, OVERLAY_SIZE, fps, preset="superfast") as video:
-            yield video.write
+def _stored_maps(folder: Path, size: Size) -> Iterator[Tensor]:
+    """A draft's maps, one at a time."""
+    count, path = math.prod(size), folder / _RAW
+    for offset in range(0, path.stat().st_size, 2 * count):
+        yield torch.from_numpy(np.fromfile(path, np.float16, count, offset=offset)).view(size)
 
 # %% ../../nbs/library/inference/3_results.ipynb #a090e7b7
+def _write_overlay(folder: Path, moments: Iterable[Moment], fps: float | None) -> None:
+    """Go through all the moments, and draw those that have a picture."""
+    shown = (
+        (time, saliency, picture) for time, saliency, picture in moments if picture is not None
+    )
+    if fps is None:
+        for _, saliency, picture in shown:
+            to_image(overlay(picture, saliency)).save(folder / "overlay.jpg", quality=90)
+    elif first := next(shown, None):
+        with VideoWriter(folder / "overlay.mp4", OVERLAY_SIZE, fps, preset="superfast") as video:
+            for time, saliency, picture in chain([first], shown):
+                with using_cores(1):  # the others are busy with the model
+                    video.write(overlay(picture, saliency), time - first[0])
+
+
 def write_moments(
     folder: Path,  # a draft of a result
     moments: Iterable[Moment],
     size: Size,  # of the maps
     fps: float | None,  # of the overlay; None for a still
     done: Sequence[float] = (),  # the times of the maps that the draft already holds
+    pictures: Iterable[Tensor] = (),  # one for each of those, if an overlay is wanted
 ) -> int:
     """Stream maps into a result's data files, and return how many these then hold."""
-    lonlat_deg = uv_to_lonlat(pixel_centres(size)).rad2deg().flatten(0, 1)
-    (maps, rows, bare), times, draw = (folder / name for name in _GROWING), list(done), None
-    if not times:
-        maps.write_bytes(_header(0, size))
-        rows.write_text("index,time_s,peak_lon_deg,peak_lat_deg\n", encoding="utf-8")
-    with ExitStack() as files:
-        array = files.enter_context(maps.open("ab"))
-        table = files.enter_context(rows.open("a", 1, "utf-8"))  # 1: each row leaves at once
-        for time, saliency, picture in moments:
-            stored = saliency.half()
-            if not stored.isfinite().all():
-                raise ValueError(
-                    f"the map at {time:.2f} s is not finite; check the model's weights"
-                )
-            array.write(stored.numpy().astype("<f2").tobytes())
-            lon, lat = lonlat_deg[stored.argmax()].tolist()
-            table.write(f"{len(times)},{time:.6f},{lon:.3f},{lat:.3f}\n")
-            times.append(round(time, 6))
-            if picture is not None:
-                draw = draw or files.enter_context(_overlay_writer(bare, fps))
-                with using_cores(1):  # the others are busy with the model
-                    draw(overlay(picture, saliency), time - times[0])
-    with maps.open("r+b") as start:
-        start.write(_header(len(times), size))
-    if fps and (draw or (done and bare.stat().st_size)):
-        wrap(bare, bare.with_suffix(".mp4"), [time - times[0] for time in times], fps)
-    return len(times)
+    earlier = map(Moment, done, _stored_maps(folder, size), pictures)
+    with closing(_append(folder, moments, size, len(done))) as later:
+        _write_overlay(folder, chain(earlier, later), fps)
+    count = (folder / _RAW).stat().st_size // (2 * math.prod(size))
+    header = {"descr": np.dtype(np.float16).str, "fortran_order": False, "shape": (count, *size)}
+    with (folder / _RAW).open("rb") as raw, (folder / "saliency.npy").open("wb") as array:
+        write_array_header_1_0(array, header)
+        shutil.copyfileobj(raw, array)
+    return count
 
 # %% ../../nbs/library/inference/3_results.ipynb #bf903aee
-def salvage(folder: Path, size: Size, with_overlay: bool) -> list[float]:
+def salvage(folder: Path, size: Size) -> list[float]:
     """Cut an interrupted draft back to its whole maps, and return their times."""
-    maps, rows, bare = paths = [folder / name for name in _GROWING]
-    for path in paths:
-        path.touch()
-    lines = rows.read_bytes().split(b"\n")[:-1]  # what follows the last line break is not whole
-    cuts: dict[Path, Sequence[int]] = {  # each file's length with 0, 1, 2, ... maps
-        maps: range(len(_header(0, size)), maps.stat().st_size + 1, 2 * math.prod(size)),
-        rows: np.cumsum([len(line) + 1 for line in lines]).tolist(),
-        **({bare: cut_points(bare)} if with_overlay else {}),
-    }
-    count = max(min(map(len, cuts.values())) - 1, 0)
-    for path, lengths in cuts.items():
-        os.truncate(path, lengths[count] if count else 0)
-    return [float(line.split(b",")[1]) for line in lines[1 : count + 1]]
+    raw, table, each = folder / _RAW, folder / "frames.csv", 2 * math.prod(size)
+    raw.touch()
+    table.touch()
+    lines = table.read_bytes().split(b"\n")[:-1]  # what follows the last line break is not whole
+    rows = lines[1 : 1 + raw.stat().st_size // each]
+    os.truncate(raw, len(rows) * each)
+    os.truncate(table, sum(len(line) + 1 for line in [lines[0], *rows]) if rows else 0)
+    return [float(row.split(b",")[1]) for row in rows]
 
 # %% ../../nbs/library/inference/3_results.ipynb #0bc3790e
 _EMBED_LIMIT = 5_000_000  # bytes
@@ -158,7 +163,18 @@ class Result:
 
 # %% ../../nbs/library/inference/3_results.ipynb #f5bae22f
 def load_result(folder: Path | str) -> Result:
-    """Open the folder that a prediction wrote."""
+    """Open the folder that a prediction wrote, without reading its maps into memory.
+
+    Args:
+        folder: One input's result, such as "results/tour".
+
+    Returns:
+        A `Result`, with `maps`, `times`, `peaks_deg`, `overlay` and the record `run`.
+
+    Raises:
+        FileNotFoundError: The folder holds no finished result.
+        ValueError: Its files are damaged, or a newer release wrote them.
+    """
     folder = Path(folder)
     run = RESULT.read(folder)
     try:
@@ -173,7 +189,7 @@ def load_result(folder: Path | str) -> Result:
     except (OSError, ValueError, EOFError) as error:
         raise ValueError(
             f"{folder}: its files are damaged or were edited ({error}); "
-            "predict again with --overwrite"
+            "predict again with `overwrite=True`"
         ) from error
     return Result(folder, maps, table[:, 1], table[:, 2:], run)
 
@@ -231,17 +247,17 @@ def check_fits(result: Result, video: Video, *copies: VideoFile) -> None:
     if not file.still and max(start, seconds - end) > frame:
         raise ValueError(
             f"{result.folder}: covers {start:g} to {min(end, seconds):g} s, and {file} lasts "
-            f"{seconds:g} s; predict again without --start and --end"
+            f"{seconds:g} s; predict again, from its start to its end"
         )
     if made_from and made_from["bytes"] == file.path.stat().st_size:
         then, now = _input(result.run), video.layout.record()
         if (then["projection"], then["stereo"]) != (now["projection"], now["stereo"]):
-            flags = "--projection {projection} --stereo {stereo}".format_map(made_from)
-            raise ValueError(f"{result.folder}: read {file} with {flags}; pass the same")
+            how = "`projection={projection!r}` `stereo={stereo!r}`".format_map(made_from)
+            raise ValueError(f"{result.folder}: read {file} with {how}; pass the same")
         if then["crop"] != now["crop"]:
             raise ValueError(
                 f"{result.folder}: took {file} for another part of the sphere; "
-                "predict again, with the same --projection as here"
+                "predict again, with the same `projection` as here"
             )
     elif made_from and made_from["bytes"] not in [copy.path.stat().st_size for copy in copies]:
         message = f"was predicted from another file, {made_from['path']}; taking {file} for a copy"
