@@ -77,7 +77,7 @@ def test_maps_follow_a_moving_subject_without_lag(model):
 def test_gaze_gives_the_same_maps_however_a_video_is_cut_into_blocks():
     model = Predictor("gaze").model
     features = model.encode(Scene(size=(224, 448)).frames([k / 8 for k in range(5)]))
-    decode = model.decoder()
+    decode = model.start_video()
     parts = torch.cat([decode(part) for part in features.split([1, 3, 1])])
     torch.testing.assert_close(parts, model.decode(features))
 

@@ -6,7 +6,6 @@
 __all__ = ['Gaze', 'fixation_counts', 'gaze_to_map']
 
 # %% ../../nbs/2_saliency/1_gaze.ipynb #6529be5a
-import math
 import warnings
 from dataclasses import dataclass
 from typing import Self
@@ -20,6 +19,7 @@ from ..geometry.resampling import built_once
 from salvit360_nb.geometry.sphere import (
     Size,
     erp_directions,
+    gaussian,
     lonlat_to_uv,
     lonlat_to_xyz,
     to_density,
@@ -87,10 +87,9 @@ def fixation_counts(lonlat: Tensor, size: Size) -> Tensor:  # [H, W]
 def gaze_to_map(lonlat: Tensor, size: Size, sigma_deg: float) -> Tensor:  # [H, W]
     """A saliency map from points [N, 2]; uniform if there are none."""
     if not sigma_deg > 0:
-        raise ValueError(f"sigma must be a positive number of degrees, not {sigma_deg}")
+        raise ValueError(f"`sigma_deg` must be a positive number of degrees, not {sigma_deg}")
     total = torch.zeros(size)
     for points in lonlat_to_xyz(lonlat).split(32):
         psi = (_directions(size) @ points.T).clamp_(-1, 1).acos_()
-        exponent = psi.square_().mul_(-0.5 / math.radians(sigma_deg) ** 2)
-        total += exponent.clamp_(min=-80).exp_().sum(-1)  # tinier numbers are slow to work with
+        total += gaussian(psi.square_(), sigma_deg, least=-80).sum(-1)
     return to_density(total)

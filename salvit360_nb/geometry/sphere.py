@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Size', 'MAP_SIZE', 'pixel_centres', 'uv_to_lonlat', 'lonlat_to_uv', 'lonlat_to_xyz', 'xyz_to_lonlat',
-           'erp_directions', 'angle_between', 'erp_latitudes', 'sphere_mean', 'to_density']
+           'erp_directions', 'angle_between', 'gaussian', 'erp_latitudes', 'sphere_mean', 'to_density']
 
 # %% ../../nbs/1_sphere/1_directions.ipynb #b798e6a2
 import math
@@ -53,6 +53,11 @@ def angle_between(a: Tensor, b: Tensor) -> Tensor:  # [...]
     """The great-circle angle between vectors [..., 3], which broadcast."""
     a, b = torch.broadcast_tensors(a, b)
     return torch.linalg.cross(a, b).norm(dim=-1).atan2((a * b).sum(-1))
+
+# %% ../../nbs/1_sphere/1_directions.ipynb #85c819a8
+def gaussian(squared_angle: Tensor, sigma_deg: float, least: float = -50) -> Tensor:
+    """A bell of height 1 at these ψ². It stops at exp(least): tinier numbers are slow to use."""
+    return (squared_angle * (-0.5 / math.radians(sigma_deg) ** 2)).clamp_(min=least).exp_()
 
 # %% ../../nbs/1_sphere/1_directions.ipynb #2621bc48
 def erp_latitudes(height: int) -> Tensor:  # [H, 1]

@@ -7,21 +7,33 @@ __all__ = ['train']
 
 # %% ../../nbs/library/training/6_run.ipynb #5823c051
 import math
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 import torch.distributed as dist
+from torch import nn
 
-from ..checkpoints import CHECKPOINT, fingerprint, load_model, save_model
+from salvit360_nb.checkpoints import (
+    CHECKPOINT,
+    MODELS,
+    as_model,
+    describe,
+    encoder_hash,
+    fingerprint,
+    load_model,
+    save_model,
+)
 from ..data.datasets import open_dataset
 from ..data.recordings import DataSet
 from ..data.storage import replacing, reserving
-from .callbacks import SaveState, rank_and_world
+from ..inference.parallel import rank_and_world
+from ..models.interface import SaliencyModel
+from .callbacks import SaveState
 from .clips import FeatureCache
-from .learners import make_learner, show_predictions
+from .learners import make_learner, recipe_keywords, show_predictions
 
 if TYPE_CHECKING:
     from fastai.learner import Learner
@@ -30,91 +42,149 @@ if TYPE_CHECKING:
 _STATE, _CACHE, _PICTURE = "training-state.safetensors", "feature-cache", "predictions.jpg"
 
 
-def _check_folder(out: Path, model: Path | str, resume: bool, overwrite: bool) -> bool:
+def _check_folder(out: Path, model: object, resume: bool, overwrite: bool) -> bool:
     """Raise unless a run may use the folder; return whether there is a state to continue from."""
     started = (out / _STATE).exists()
-    named = model in ("gaze", "salvit360", "paver", "salvit360-paper")  # and so not a folder
-    if not named and Path(model).resolve() == out.resolve():
+    if (
+        isinstance(model, Path | str)
+        and model not in MODELS
+        and Path(model).resolve() == out.resolve()
+    ):
         raise FileExistsError(f"{out}: is the model to start from; choose another folder")
     if (out / _PICTURE).exists() and not (started or CHECKPOINT.exists(out)):
         raise FileExistsError(f"{out / _PICTURE}: is not from a run of ours; move it away")
     if started and not (resume or overwrite):
-        raise FileExistsError(f"{out}: holds a run; continue it with --resume, or use --overwrite")
+        raise FileExistsError(
+            f"{out}: holds a run; continue it with `resume=True`, or use `overwrite=True`"
+        )
     CHECKPOINT.check_free(out, overwrite or (resume and started))
     return resume and started
 
 # %% ../../nbs/library/training/6_run.ipynb #7b8a4a1d
-def _describe(learn: "Learner", start: str) -> dict[str, Any]:
+def _start(
+    model: nn.Module | Path | str, encoder: Path | str | None, config: dict[str, Any] | None
+) -> tuple[SaliencyModel, str, object]:
+    """The model to train, its name, and what identifies it."""
+    if isinstance(model, Path | str):
+        loaded = load_model(model, encoder, **(config or {}))
+        return loaded, Path(model).name, fingerprint(loaded)
+    if config or encoder:
+        raise ValueError(
+            "`config` and `encoder` are for a name or a folder; give them to load_model"
+        )
+    given = as_model(model)
+    record = describe(given)
+    return given, record["name"], [repr(given), record["config"], encoder_hash(given)]
+
+
+def _describe(learn: "Learner", start: object) -> dict[str, Any]:
     """What a resumed run must share with the first; `start` is its model's fingerprint."""
     clips = [loader.dataset for loader in learn.dls.loaders]
     videos = [recording.video for part in clips for recording in part.recordings]
     read_as = {
-        "--projection": {video.layout.name for video in videos},
-        "--stereo": {video.layout.stereo for video in videos},
-        "--precision": {learn.precision},
+        "projection": {video.layout.projection for video in videos},
+        "stereo": {video.layout.stereo for video in videos},
+        "precision": {learn.precision},
     }
     return {
         "model": start,
         "recipe": asdict(learn.recipe),
         "number of processes": rank_and_world()[1],
         "data set": [part.identity() for part in clips],
-    } | {
-        option: f"auto ({', '.join(sorted(found))})" if len(found) > 1 else min(found)
-        for option, found in read_as.items()
-    }
+        "crop or pose": sorted({(video.layout.crop, video.layout.pose_deg) for video in videos}),
+    } | {option: "auto" if len(found) > 1 else min(found) for option, found in read_as.items()}
+
+# %% ../../nbs/library/training/6_run.ipynb #9fcf364a
+def _fit(learn: "Learner", epochs: int | None, steps: int | None) -> None:
+    plan, epochs = learn.follow_plan.plan, epochs or (None if steps else 5)
+    plan.limit = min(steps or math.inf, (epochs or math.inf) * plan.per_epoch)
+    left = math.ceil(plan.limit / plan.per_epoch) - plan.step // plan.per_epoch
+    learn.fit(left if plan.step < plan.limit else 0)
+    learn.saliency_model.eval()
+
+
+def _save(learn: "Learner", out: Path, notes: dict[str, Any], overwrite: bool) -> None:
+    notes |= {"recipe": asdict(learn.recipe), "steps": learn.follow_plan.plan.step}
+    notes["history"] = learn.keep_best.history + learn.keep_best.unfinished
+    save_model(learn.saliency_model, out, notes, overwrite=overwrite)
+    with replacing(out / _PICTURE) as draft:
+        show_predictions(learn).savefig(draft, bbox_inches="tight")
 
 # %% ../../nbs/library/training/6_run.ipynb #736c749e
 def train(
-    data: DataSet | Path | str,  # a data set, its folder, or "synthetic"
-    out: Path | str,  # the checkpoint folder to write
-    model: Path | str = "gaze",  # a model's name, or a checkpoint to train further
+    data: DataSet | Path | str,
+    out: Path | str,
+    model: nn.Module | Path | str = "gaze",
     *,
-    epochs: int | None = None,  # 5, unless `steps` is given
-    steps: int | None = None,  # stop after this many batches
+    epochs: int | None = None,
+    steps: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
-    config: dict[str, Any] | None = None,  # changes to the model's settings
-    encoder: Path | str | None = None,  # a folder with the backbone's weights
-    cache: Path | str | None = None,  # a folder in which to keep features between runs
-    cache_gb: float = 20.0,
+    config: dict[str, Any] | None = None,
+    batch_size: int | None = None,
+    lr: float | None = None,
+    lr_decay: float | None = None,
+    weight_decay: float | None = None,
+    patience: int | Literal["auto"] | None = "auto",
+    turns: int | None = None,
+    mirror: bool | None = None,
+    stride: int | None = None,
+    vac: str | None = None,
+    vac_mask: bool | None = None,
+    prior: bool | None = None,
     seed: int = 0,
-    **options: Any,  # for make_learner: device, precision, progress, and changes to the Recipe
+    sigma_deg: float | None = None,
+    projection: str | None = None,
+    stereo: str | None = None,
+    cache: Path | str | None = None,
+    cache_gb: float = 20.0,
+    encoder: Path | str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    progress: bool = True,
 ) -> Path:
-    """Train a model and save it as a checkpoint."""
-    out, rank = Path(out), rank_and_world()[0]
+    """Train a model, save it as a checkpoint in `out`, and return that folder.
+
+    From `batch_size` to `prior`, an option that is not given has the model's own value.
+
+    Args:
+        data: A data set, its folder, or "synthetic".
+        model: A name, a checkpoint folder, a `SaliencyModel`, or any `nn.Module` from ERP frames
+            [B, 3, H, W], 0 to 255, to maps [B, h, w]. An object is trained in place.
+        epochs, steps: When to stop, counted from the very start; by default after 5 epochs.
+        resume, overwrite: Continue the run in `out`, or replace it.
+        config: Changes to the settings of a named or saved model, such as {"dropout": 0.1}.
+        batch_size: Clips for each process.
+        lr, lr_decay, weight_decay: Adam's rate, what multiplies it after each epoch, and its decay.
+        patience: Epochs without a better validation loss before stopping; None never stops.
+        turns, mirror: How many turns of a clip to train on, and whether mirrored too.
+        stride: Frames from one clip to the next.
+        vac, vac_mask: SalViT360's second view set ("shift", "wider", "count" or "none"), and
+            whether to weigh it by the views' overlap.
+        prior: Train with the model's preference for the horizon on.
+        sigma_deg, projection, stereo: How to read the data; see `open_dataset`.
+        cache, cache_gb: A folder that keeps encoded features between runs, and its limit.
+        encoder, device, precision, progress: As for `predict`.
+    """
+    changes, out, first = recipe_keywords(locals()), Path(out), rank_and_world()[0] == 0
     if any(count is not None and count < 1 for count in (epochs, steps)):
-        raise ValueError("epochs and steps must be at least 1")
-    with reserving(out) if rank == 0 else nullcontext():
+        raise ValueError("`epochs` and `steps` must be at least 1")
+    with reserving(out) if first else nullcontext():
         resuming = _check_folder(out, model, resume, overwrite)
         torch.manual_seed(seed)
-        network, data = load_model(model, encoder, **(config or {})), open_dataset(data)
-        start, features = fingerprint(network), FeatureCache(cache or out / _CACHE, cache_gb)
-        learn = make_learner(network, data, cache=features, seed=seed, **options)
-
+        network, name, start = _start(model, encoder, config)
+        data = open_dataset(data, sigma_deg=sigma_deg, projection=projection, stereo=stereo)
+        features = FeatureCache(cache or out / _CACHE, cache_gb)
+        changes |= {"device": device, "precision": precision, "progress": progress}
+        learn = make_learner(network, data, cache=features, **changes)
         learn.add_cb(SaveState(out / _STATE, _describe(learn, start)))
         if resuming:
             learn.save_state.restore()
-        plan, epochs = learn.follow_plan.plan, epochs or (None if steps else 5)
-        plan.limit = min(steps or math.inf, (epochs or math.inf) * plan.per_epoch)
-        left = math.ceil(plan.limit / plan.per_epoch) - plan.step // plan.per_epoch
-        learn.fit(left if plan.step < plan.limit else 0)
-
-        if rank == 0:
-            notes = {
-                "data": data.name,
-                "started_from": Path(model).name,
-                "recipe": asdict(learn.recipe),
-                "steps": plan.step,
-                "history": learn.keep_best.history + learn.keep_best.unfinished,
-            }
-            save_model(network, out, notes, overwrite=overwrite or resuming)
-            with replacing(out / _PICTURE) as draft:
-                show_predictions(learn).savefig(draft, bbox_inches="tight")
+        _fit(learn, epochs, steps)
+        if first:
+            _save(learn, out, {"data": data.name, "started_from": name}, overwrite or resuming)
         if dist.is_initialized():
             dist.barrier()
-        if rank == 0 and cache is None:
-            for entry in features.folder.glob("*.features"):
-                entry.unlink()
-            with suppress(OSError):
-                features.folder.rmdir()
+        if first and cache is None:
+            features.clear()
     return out
