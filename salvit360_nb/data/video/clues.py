@@ -180,6 +180,9 @@ def _is_tsp(grey: Tensor) -> bool:
     return mirrored and bool(lit) and seam(small) < 1.2
 
 
+_STRIPS = "it is a cubemap in two strips; pass `projection='eac'`, as YouTube uses, or `projection='rcmp'`"
+
+
 def faces(grey: Tensor, aspect: float) -> str | None:
     """What to say of a picture [H, W] if it is made of a cube's faces."""
     long, convert = grey if aspect >= 1 else grey.T, "convert it to equirectangular"
@@ -190,13 +193,13 @@ def faces(grey: Tensor, aspect: float) -> str | None:
         form = "c6x1" if aspect > 1 else "c1x6"
         return f"it is a cubemap laid out as one strip; {convert} (FFmpeg: -vf v360={form}:e)"
     if misfit(grey, "rcmp") < 0.55:
-        return "it is a cubemap in two strips; pass --projection eac, as YouTube uses, or rcmp"
+        return _STRIPS
     cuts = sorted(_cut(half, k / 3) for half in grey.chunk(2) for k in (1, 2))[-2]
     if cuts > 0.12 and misfit(grey, "cubemap") < 0.6:
-        return "it is a cubemap of six faces; pass --projection cubemap"
+        return "it is a cubemap of six faces; pass `projection='cubemap'`"
     if cuts > 0.25 and _cut(grey.T, 0.5) > 0.25:
         return f"it is a cubemap with its faces in an unusual order; {convert} (FFmpeg's v360)"
-    return "it is a truncated square pyramid; pass --projection tsp" if _is_tsp(grey) else None
+    return "it is a truncated square pyramid; pass `projection='tsp'`" if _is_tsp(grey) else None
 
 # %% ../../../nbs/library/video/7_clues.ipynb #3417f19b
 def _has_bars(grey: Tensor) -> bool:  # at its left and right
@@ -218,7 +221,7 @@ def impostor(grey: Tensor, aspect: float) -> str | None:
     join, (_, worse) = seam(small := thumbnail(grey)), poles(small)
     if join > 0.75 and (aspect < 1.3 or likeness(grey, "sbs") > 0.72):
         cause = "its sides do not join, as in a 180° or flat picture"
-        return f"{cause}; if it is 180° and no fisheye, pass --projection erp180"
+        return f"{cause}; if it is 180° and no fisheye, pass `projection='erp180'`"
     if aspect > 4.2 or (aspect > 2.2 and worse > 0.35):
         if join > 1:
             return f"at {aspect:.2g}:1 it is flat, or part of a sphere that needs its crop tagged"
