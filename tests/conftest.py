@@ -50,7 +50,7 @@ SLOW_FILES = {
     "test_shipped",
     "test_training",
 }
-SLOW_FIXTURES = {"tiny", "processes"}
+SLOW_FIXTURES = {"tiny", "maps_of", "processes"}
 # These start first, so that no worker is left alone with one at the end.
 LONGEST_FILES = ["test_training", "test_real_footage", "test_browser", "test_same_maps"]
 
@@ -76,7 +76,7 @@ def refuse(*_, **__):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item):
-    """Deny backbones and browsers to a quick test, its fixtures and the processes that it starts."""
+    """A quick test and its fixtures get no browser or backbone, and its subprocesses no hub."""
     with pytest.MonkeyPatch.context() as patch:
         if not item.get_closest_marker("slow"):
             patch.setattr(huggingface_hub, "try_to_load_from_cache", refuse)

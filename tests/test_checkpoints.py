@@ -23,6 +23,7 @@ def edited(tiny, tmp_path, change):
     return folder
 
 
+@pytest.mark.slow
 def test_a_checkpoint_restores_the_model_exactly(tmp_path):
     model = Paver(PaverConfig("vit-ti16", height=96, variant="no_local", beta=3.0, fps=4.0))
     folder = save_model(model, tmp_path / "head")

@@ -39,6 +39,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"torch", "numpy", "av"}
 
 
+@pytest.mark.slow
 def test_the_demo_finds_the_balloons_with_the_shipped_model(tmp_path):
     done = subprocess.run(
         [COMMAND, "demo"], cwd=tmp_path, capture_output=True, text=True, check=True
@@ -83,10 +84,10 @@ def test_every_option_reaches_the_result(clip, tmp_path, tiny):
         ("--model nope", "paver, equator"),
         ("--model .", "not a checkpoint"),
         ("--encoder .", "model.safetensors"),
-        ("--precision fp8", "bf16"),
         ("--device cuda:99", "not available"),
         ("--device abacus", "not available"),
-        ("--model salvit360-paper", "salvit360 train"),
+        pytest.param("--model salvit360-paper", "and use --model FOLDER", marks=pytest.mark.slow),
+        ("--precision fp8", "bf16"),
     ],
 )
 def test_a_mistake_gets_one_line_and_leaves_nothing(
@@ -260,6 +261,7 @@ def test_quality_agreement_and_reframe_take_their_options(clip, pictures, tmp_pa
     assert read_keyframes(keyframes).poses_deg[0, 2] == 60
 
 
+@pytest.mark.slow
 def test_two_processes_do_each_input_once_and_outlast_a_bad_one(clip, tmp_path):
     copies = [tmp_path / name for name in ("a/same.mp4", "b/same.mp4", "c.mp4", "d.mp4")]
     for path in copies:

@@ -141,6 +141,7 @@ def test_a_pose_gives_the_level_map_turned(tmp_path, pictures, maps_of, whole):
     assert recorded["crop"] == {"left": 0, "top": 0, "width": 1, "height": 1}
 
 
+@pytest.mark.slow
 def test_training_sees_a_level_picture_and_level_truth(tmp_path, pictures, whole):
     path = gpano(tmp_path / "a.jpg", leaning(pictures[0]), PosePitchDegrees=25, PoseRollDegrees=9)
     recording = Recording("a", path, read_map=lambda _: turned(whole, 25, 9).numpy())

@@ -160,6 +160,7 @@ def small(name):
 
 @pytest.mark.parametrize(("name", "redone"), [("gaze", 12), ("paver", 5), ("salvit360", 12)])
 @pytest.mark.parametrize("timing", ["every frame", "by the clock"])
+@pytest.mark.slow
 def test_a_resumed_prediction_equals_an_unbroken_one(name, redone, timing, pictures, tmp_path):
     times = [k / 12 + 0.03 * (k % 3 == 1) for k in range(24)]
     path = write_video(tmp_path / "a.mp4", [p[::4, ::4] for p in (pictures * 2)[:24]], times=times)
@@ -388,6 +389,7 @@ def test_a_reframed_video_never_has_another_ones_keyframes(clip, unbroken, tmp_p
     assert reframe(clip, made.video, fov=60, **options).keyframes.read_text().endswith(",60\n")
 
 
+@pytest.mark.slow
 def test_a_full_disk_spares_the_checkpoint_and_the_training_state(study, tmp_path, capsys):
     command = ["train", str(study), "-o", str(tmp_path), "--model=salvit360-paper", "--resume"]
     command += [

@@ -51,7 +51,9 @@ def test_a_chapter_imports_no_later_chapter():
     found = [re.search(r"#\| default_exp ([\w.]+)", path.read_text()) for path in COURSE]
     modules = [f"salvit360_nb.{match[1]}" for match in found if match]
     imports = grimp.build_graph("salvit360_nb", cache_dir=None).find_modules_directly_imported_by
-    early = [(m, later) for k, m in enumerate(modules) for later in imports(m) & {*modules[k + 1 :]}]
+    early = [
+        (m, later) for k, m in enumerate(modules) for later in imports(m) & {*modules[k + 1 :]}
+    ]
     assert len(modules) > 10 and early == []
 
 
@@ -110,6 +112,7 @@ def test_the_notebook_runs_with_its_solutions(path, processes, tmp_path):
     assert passed
 
 
+@pytest.mark.slow
 def test_the_documented_command_runs_a_notebook():
     done = subprocess.run(
         [BIN / "nbdev_test", NOTEBOOKS[1]], cwd=ROOT, capture_output=True, text=True

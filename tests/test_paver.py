@@ -81,6 +81,7 @@ def test_the_cartesian_encoder_is_the_plain_vit():
 
 
 @pytest.mark.parametrize("backbone", BACKBONES)
+@pytest.mark.slow
 def test_the_patch_size_follows_the_backbone(backbone):
     rows, dim = {
         "vit-b16": (14, 768),

@@ -1,23 +1,26 @@
 """`predict`, and the result folder that it writes."""
 
 import gc
+import inspect
 import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 import av
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torch import nn
 from torch.testing import assert_close
 
 from footage import v360, write_video
-from salvit360_nb import Predictor, load_model, load_result, predict
+from salvit360_nb import Predictor, evaluate, load_model, load_result, predict
 from salvit360_nb.checkpoints import fingerprint
 from salvit360_nb.data.video import decoding
-from salvit360_nb.geometry.sphere import sphere_mean
+from salvit360_nb.geometry.sphere import sphere_mean, to_density
 from salvit360_nb.inference.predictor import Settings
 from salvit360_nb.inference.runtime import choose_precision, prepare
 from salvit360_nb.metrics import cc
@@ -115,6 +118,7 @@ def test_a_gpu_that_cannot_decode_leaves_it_to_the_processor(clip):
 
 
 @pytest.mark.parametrize("precision", ["fp32", "auto", "int8"])
+@pytest.mark.slow
 def test_a_prepared_resnet_keeps_its_features_and_leaves_the_model_alone(pictures, precision):
     model, cpu = load_model("salvit360-paper", side=96, depth=1), torch.device("cpu")
     frames = torch.from_numpy(pictures[0]).permute(2, 0, 1)[None]
@@ -144,6 +148,59 @@ def test_short_precisions_agree_and_leave_the_model_alone(clip, tiny, predictor,
     assert cc(maps_of(short), maps_of(predict(clip, model=predictor, fps=1))).min() > 0.98
     assert fingerprint(model) == before
     assert all(weight.requires_grad for weight in model.fusion.parameters())
+
+
+class ResNet(nn.Module):
+    """A user's module, named like one that we fold, that normalises before it convolves."""
+
+    input_size = (16, 32)
+
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.conv, self.norm, self.drop = nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3), nn.Dropout()
+        self.norm.running_var.copy_(torch.tensor([0.1, 1, 9]))
+
+    def forward(self, frames):
+        return self.drop(self.conv(self.norm(frames / 255))).exp().mean(1)
+
+
+def test_any_module_gives_its_own_maps_in_float32(pictures):
+    module, frames = ResNet(), torch.tensor(np.stack(pictures[:3])).permute(0, 3, 1, 2)
+    frames, predictor = frames[..., ::16, ::16], Predictor(module, "cpu")
+    assert (predictor.precision, predictor.record["name"]) == ("fp32", "ResNet")
+    expected = to_density(module.eval()(frames)).detach()
+    module.conv.weight.data.neg_()  # further training does not reach the predictor
+    assert_close(torch.stack(list(predictor.stream(frames, size=(16, 32)))), expected)
+
+
+@pytest.mark.parametrize("precision", ["auto", "bf16", "int8"])
+def test_a_users_module_is_left_as_it_was(clip, study, precision):
+    module = ResNet().double()
+    module.conv.bias.requires_grad_(False)
+    module.drop.eval()
+
+    def state():
+        weights = module.state_dict(keep_vars=True)
+        facts = {k: (w.dtype, w.device, w.requires_grad, w.tolist()) for k, w in weights.items()}
+        return facts, [(type(part), part.training) for part in module.modules()]
+
+    before, options = state(), {"device": "cpu", "precision": precision, "fps": 1}
+    assert predict(clip, model=module, overlay=False, **options).maps.shape == (2, 120, 240)
+    report = evaluate(study, module, **options)
+    assert report == evaluate(study, Predictor(module, "cpu", precision), fps=1)
+    assert (report.model["name"], len(report.videos), state()) == ("ResNet", 2, before)
+
+
+def test_every_setting_is_a_keyword_with_its_default():
+    keywords = inspect.signature(predict).parameters
+    assert {name: keywords[name].default for name in asdict(Settings())} == asdict(Settings())
+
+
+@pytest.mark.parametrize("function", [predict, evaluate, Predictor, Predictor.stream, load_result])
+def test_help_describes_every_argument(function):
+    names = inspect.signature(function).parameters.keys() - {"self"}
+    assert [name for name in names if f" {name}: " not in function.__doc__] == []
 
 
 def test_the_equator_model_is_the_band_or_uniform(clip):

@@ -136,6 +136,7 @@ def test_awkward_layouts_give_the_level_spheres_view(name, tmp_path):
     assert abs(frames(made.video)[0] - frames(same.video)[0]).mean() < 6
 
 
+@pytest.mark.slow
 def test_a_model_steers_an_upside_down_video_as_it_does_the_level_one(tmp_path):
     made = [
         reframe(real(f"awkward/{name}"), tmp_path / name, fps=1, **QUICK)

@@ -82,6 +82,7 @@ def test_the_keyframes_render_the_same_video(released):
 
 
 @pytest.mark.parametrize("name", ["start", "checkpoint"])
+@pytest.mark.slow
 def test_a_checkpoint_has_its_weights_and_remembers_its_videos(released, name):
     model = load_model(released / name)
     assert_close(model.head_state(), load_file(released / name / "model.safetensors"))
@@ -89,6 +90,7 @@ def test_a_checkpoint_has_its_weights_and_remembers_its_videos(released, name):
     assert model.trained_on == {recording.sha256 for recording in trained}
 
 
+@pytest.mark.slow
 def test_the_checkpoint_gives_its_maps_again(released):
     options = {"size": (12, 24), "fps": 1, "precision": "fp32", "overlay": False, **QUIET}
     again = predict(released / "clip.mp4", model=released / "checkpoint", **options)
@@ -96,6 +98,7 @@ def test_the_checkpoint_gives_its_maps_again(released):
     assert again.maps.astype(float) == pytest.approx(stored.maps.astype(float), rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_training_state_resumes_to_the_weights_of_an_unbroken_run(released):
     def notes(folder):
         return json.loads((folder / "config.json").read_text())["notes"]

@@ -41,6 +41,7 @@ def test_sizes_match_table_2():
 
 
 @pytest.mark.parametrize("attention", ["vsta", "joint", "spatial"])
+@pytest.mark.slow
 def test_streaming_a_file_equals_clip_by_clip_and_encodes_each_frame_once(clip, attention):
     model = small(pretrained=True, window=8, attention=attention)
     predictor, seen = Predictor(model, "cpu", "fp32"), []
@@ -84,6 +85,7 @@ def test_late_fusion_multiplies_the_maps_of_two_view_sets(second):
     assert_close(small(late_fusion=second)(FRAMES), to_density(product), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_one_checkpoint_serves_any_view_set(tmp_path):
     model = small(pretrained=True, late_fusion=TEN_VIEWS)
     folder = save_model(model, tmp_path / "head")
@@ -110,6 +112,7 @@ def test_other_backbones(backbone, side, shape):
     assert model(FRAMES[:1]).isfinite().all()
 
 
+@pytest.mark.slow
 def test_the_untrained_paper_model_is_never_run(clip):
     for model in ("salvit360-paper", load_model("salvit360-paper", depth=1)):
         with pytest.raises(ValueError, match="no trained weights"):

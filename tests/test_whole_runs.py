@@ -86,6 +86,7 @@ def test_a_finished_result_on_a_read_only_disk(tmp_path, clip, monkeypatch, caps
     assert "already done" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_paver_gives_the_same_maps_from_rcmp(tmp_path):
     video, paver = open_video(real("clips/congo.mp4")), Predictor("paver")
     eyes = [f.picture((960, 1920)).permute(1, 2, 0).numpy() for f in video.frames(8, end=1.25)]

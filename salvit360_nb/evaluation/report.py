@@ -17,13 +17,13 @@ from typing import Any
 
 import torch
 from scipy.special import stdtrit
+from torch import nn
 from tqdm import tqdm
 
 from ..data.datasets import EXPECTED, open_dataset
 from ..data.recordings import DataSet, Recording
 from .protocols import PROTOCOLS, Protocol
-from ..inference.predictor import Predictor, Settings
-from ..models.interface import SaliencyModel
+from ..inference.predictor import Predictor, Settings, as_predictor
 from ..priors import equator_band
 
 # %% ../../nbs/library/inference/5_evaluation.ipynb #b5a97918
@@ -118,23 +118,46 @@ def _by_scene(videos: dict[str, dict[str, Any]], who: str) -> list[Row]:
 
 # %% ../../nbs/library/inference/5_evaluation.ipynb #7d1c35b4
 def evaluate(
-    data: DataSet | Path | str,  # a data set, its folder, or "synthetic"
-    model: SaliencyModel | Path | str = "gaze",
+    data: DataSet | Path | str,
+    model: Predictor | nn.Module | Path | str = "gaze",
     protocol: str = "sphere",
     *,
-    fps: float | None = None,  # by default, the rate at which the model was trained
+    fps: float | None = None,
     prior: bool = True,
+    device: str = "auto",
+    precision: str = "auto",
+    encoder: Path | str | None = None,
     progress: bool = True,
-    **options: Any,  # for the Predictor: device, precision, encoder
 ) -> Evaluation:
-    """Score a model on a data set's test split, or on all of it if it has none."""
+    """Score a model on a data set's test split, or on all of it if it has none.
+
+    Args:
+        data: A data set's folder, "synthetic", or what `open_dataset` returns.
+        model: A name, a checkpoint folder, a `Predictor`, a `SaliencyModel`, or any `nn.Module`
+            from ERP frames [B, 3, H, W], 0 to 255, to maps [B, h, w] ≥ 0.
+        protocol: "sphere", "salvit360", "paver" or "salient360".
+        fps: Frames scored each second; by default, the rate at which the model was trained.
+        prior: Keep the model's preference for the horizon, if it has one.
+        device: "auto" is a CUDA GPU if there is one, else the CPU; or torch's name for a device.
+        precision: "auto", "fp32", "bf16" or "int8"; see `Predictor`.
+        encoder: A folder with the backbone's weights, instead of the Hugging Face hub.
+        progress: Show a progress bar.
+
+    Returns:
+        An `Evaluation`: each video's scores, their `mean` and `interval`, the `equator` band's,
+        and the videos `left_out`, such as those that the model was trained on.
+
+    Raises:
+        ValueError: No video can be scored, or the model or a value cannot be used.
+        OSError: A file cannot be read.
+    """
     if protocol not in PROTOCOLS:
         raise ValueError(f"unknown protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
     data, chosen = open_dataset(data), PROTOCOLS[protocol]
     if not (recordings := data.for_scoring()):
         raise ValueError(f"{data.name}: has no gaze or maps to score against; {EXPECTED}")
-    predictor = Predictor(model, **options)
-    rate = getattr(predictor.model.config, "fps", Settings.fps) if fps is None else fps
+    predictor = as_predictor(model, device, precision, encoder)
+    rate = predictor.model.fps if fps is None else fps
     settings = Settings(rate, size=chosen.size, prior=prior, overlay=False)
     seen = predictor.model.trained_on
 
