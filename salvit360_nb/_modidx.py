@@ -802,6 +802,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                            'salvit360_nb/data/video/writing.py'),
                                                  'salvit360_nb.data.video.writing.VideoWriter.__init__': ( 'library/video/writing.html#videowriter.__init__',
                                                                                                            'salvit360_nb/data/video/writing.py'),
+                                                 'salvit360_nb.data.video.writing.VideoWriter._frame': ( 'library/video/writing.html#videowriter._frame',
+                                                                                                         'salvit360_nb/data/video/writing.py'),
                                                  'salvit360_nb.data.video.writing.VideoWriter.write': ( 'library/video/writing.html#videowriter.write',
                                                                                                         'salvit360_nb/data/video/writing.py')},
             'salvit360_nb.evaluation.protocols': { 'salvit360_nb.evaluation.protocols.Protocol': ( '2_saliency/protocols.html#protocol',

@@ -44,8 +44,7 @@ class VideoWriter:
         self._converter, self._clock = VideoReformatter(), clock
         self._tick: int | None = None  # of the last frame
 
-    def write(self, picture: Tensor, time: float) -> None:
-        """Add a uint8 picture [3, H, W] that appears at `time` seconds."""
+    def _frame(self, picture: Tensor, time: float) -> av.VideoFrame:
         rgb = av.VideoFrame.from_ndarray(picture.permute(1, 2, 0).contiguous().numpy(), "rgb24")
         frame = self._converter.reformat(
             rgb, format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
@@ -53,12 +52,16 @@ class VideoWriter:
         tick = round(time / self._clock)
         self._tick = tick if self._tick is None else max(tick, self._tick + 1)
         frame.pts, frame.time_base = self._tick, self._clock
-        self._file.mux(self._stream.encode(frame))
+        return frame
+
+    def write(self, picture: Tensor, time: float) -> None:
+        """Add a uint8 picture [3, H, W] that appears at `time` seconds."""
+        self._file.mux(self._stream.encode(self._frame(picture, time)))
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        with suppress(*[av.FFmpegError] if kind else []), self._file:
-            if kind is None:
+    def __exit__(self, *error: object) -> None:
+        with suppress(*[av.FFmpegError] if error[0] else []), self._file:
+            if error[0] is None:
                 self._file.mux(self._stream.encode(None))
