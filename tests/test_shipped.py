@@ -1,6 +1,7 @@
 """What `gaze` and `salvit360` promise on video, their fine-tuning, and what they learn from."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -138,3 +139,13 @@ def test_no_validation_photograph_appears_in_a_training_collage(tmp_path):
     training, validation = write_collages(photographs, tmp_path / "set", 6).train_valid()
     assert {Image.open(r.path).convert("L").getextrema() for r in training} == {(0, 0)}
     assert {Image.open(r.path).convert("L").getextrema() for r in validation} == {(255, 255)}
+
+
+@pytest.mark.parametrize("name", ["gaze", "salvit360", "paver", "equator"])
+@torch.no_grad()
+def test_the_maps_are_those_of_the_first_release(name):
+    """released/maps.npz holds what 0.1.0 made of these frames."""
+    pinned = torch.from_numpy(np.load(Path(__file__).parent / "released/maps.npz")[name])
+    frames = Scene(size=(256, 512)).frames([k / 8 for k in range(6)])
+    maps = load_model(name)(frames, size=(12, 24))[[0, 4, 5]]
+    torch.testing.assert_close(maps, pinned, atol=2e-3, rtol=2e-3)
