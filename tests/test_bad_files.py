@@ -1,5 +1,6 @@
 """A file that is damaged, too large or a pointer to others gets one line, and opens nothing."""
 
+import io
 import shutil
 import struct
 import subprocess
@@ -67,6 +68,13 @@ def test_a_file_that_lacks_exactly_its_last_frame(tmp_path, pictures, name):
     refused(tmp_path / name, "cut short", data[:last])
 
 
+def test_a_cut_between_packets_shows_against_the_stated_duration(tmp_path, pictures):
+    path = write_video(tmp_path / "a.flv", [picture[::4, ::4] for picture in pictures], 10)
+    with av.open(path) as file:
+        middle = [packet.pos for packet in file.demux()][10]
+    refused(path, r"s of 2\.\d s are there", path.read_bytes()[:middle])
+
+
 @pytest.mark.parametrize("name", ["index-first.mp4", "hevc.mp4", "a.mkv", "a.ts", "a.png", "a.jpg"])
 def test_a_download_with_a_gap_or_an_unfilled_end(tmp_path, pictures, name):
     data = written(tmp_path / name, pictures)
@@ -78,6 +86,16 @@ def test_a_download_with_a_gap_or_an_unfilled_end(tmp_path, pictures, name):
 def test_a_cameras_notes_after_the_last_box_are_no_damage(tmp_path, clip):
     (tmp_path / "a.mp4").write_bytes(clip.read_bytes() + b"lens and gyroscope data" * 9)
     assert len(list(probe(tmp_path / "a.mp4").frames(10))) == 20
+
+
+def test_boxes_are_found_whichever_way_they_state_their_length():
+    long, to_the_end = struct.pack(">I4sQ", 1, b"trak", 19) + b"one", b"\0\0\0\0traktwo"
+    too_long = box(b"udta", struct.pack(">I4s", 99, b"name") + b"cut")
+    file = io.BytesIO(box(b"moov", long, to_the_end) + too_long + box(b"trak", b"outside"))
+    tracks = [file.getvalue()[a:b] for a, b in containers.find_boxes(file, b"moov/trak")]
+    assert tracks == [b"one", b"two"]
+    assert containers.read_box(file, b"udta/name") == b"cut"
+    assert containers.read_box(file, b"moov/name") == b""
 
 
 def test_files_that_are_no_video_are_named(tmp_path):

@@ -1,6 +1,7 @@
 """Each reader, on a known direction written in that data set's own convention."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from scipy.io import savemat
 from footage import real, write_video
 from salvit360_nb.data.datasets import open_dataset
 from salvit360_nb.data.published import PVS_HMEM_TEST, VR_EYETRACKING_TEST
+from salvit360_nb.data.recordings import DataSet, Recording
 from salvit360_nb.data.tables import read_gaze_csv
 from salvit360_nb.metrics import cc
 
@@ -330,5 +332,21 @@ def test_a_published_set_reports_times_outside_its_video(clip, tmp_path):
 
 @pytest.mark.parametrize("sigma", [0, float("nan"), 1000])
 def test_a_senseless_blur_is_refused_at_once(study, sigma):
-    with pytest.raises(ValueError, match="sigma must be"):
+    with pytest.raises(ValueError, match="`sigma_deg` must be"):
         open_dataset(study, sigma_deg=sigma)
+
+
+def test_an_option_that_is_not_given_leaves_each_recordings_own():
+    own = Recording("a", Path("a.mp4"), "train", sigma_deg=7, projection="eac", stereo="tb")
+    data = DataSet("one", [own, Recording("b", Path("b.mp4"), "test")])
+
+    def opened(**options):
+        first = open_dataset(data, **options).recordings[0]
+        return first.sigma_deg, first.projection, first.stereo, first.split
+
+    assert opened(sigma_deg=3) == (3, "eac", "tb", "train")
+    assert opened(projection="auto", stereo="mono") == (7, "auto", "mono", "train")
+    assert opened(split=None) == (7, "eac", "tb", None)
+    assert [len(open_dataset(data, **o).held_out()) for o in ({}, {"split": None})] == [1, 2]
+    with pytest.raises(ValueError, match="unknown split 'testing'"):
+        opened(split="testing")

@@ -11,7 +11,7 @@ from footage import v360, write_video
 from salvit360_nb import explore, predict
 from salvit360_nb.data.video.opening import open_video
 from salvit360_nb.geometry.resampling import convert
-from salvit360_nb.viz.widgets.explore import Reel
+from salvit360_nb.viz.widgets.explore import FramePrefetcher
 
 
 def run(path, **settings):
@@ -26,14 +26,16 @@ def cyan(panel):
 @pytest.mark.parametrize(
     "settings", [{"fps": 3}, {"fps": 50}, {"fps": 7, "start": 0.5, "end": 1.6}]
 )
-def test_the_reel_gives_the_frames_that_were_predicted(pictures, tmp_path, settings):
+def test_the_prefetcher_gives_the_frames_that_were_predicted(pictures, tmp_path, settings):
     times = [0.1 * k + 0.04 * (k % 3) for k in range(20)]
     video = open_video(write_video(tmp_path / "uneven.mp4", pictures, times=times))
     expected = [frame.picture(video.size, rough=True) for frame in video.frames(**settings)]
     result = run(video.file.path, **settings)
     for index in np.random.default_rng(0).permutation(len(expected)):
         assert (
-            Reel(video, settings["fps"], result.times, video.size).get(index).equal(expected[index])
+            FramePrefetcher(video, settings["fps"], result.times, video.size)
+            .get(index)
+            .equal(expected[index])
         )
 
 
@@ -110,5 +112,5 @@ def test_another_picture_of_the_same_length_is_not_taken_for_the_input(pictures,
 def test_a_video_that_vanishes_gives_its_error(clip, tmp_path):
     video = open_video(path := shutil.copy(clip, tmp_path / "a.mp4"))
     path.unlink()
-    reel = Reel(video, 8, np.arange(16) / 8, video.size)
-    assert reel.get(5) is None and "no such file" in str(reel.error)
+    prefetcher = FramePrefetcher(video, 8, np.arange(16) / 8, video.size)
+    assert prefetcher.get(5) is None and "no such file" in str(prefetcher.error)

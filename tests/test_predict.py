@@ -163,7 +163,7 @@ def test_a_result_is_skipped_refused_or_replaced(clip, tmp_path):
     assert (folder / "saliency.npy").stat().st_mtime_ns == written
 
     for change in [{"fps": 4}, {"model": load_model("equator", scale_deg=5)}]:
-        with pytest.raises(FileExistsError, match="--overwrite"):
+        with pytest.raises(FileExistsError, match="`overwrite=True`"):
             predict(source, out, **{"model": "equator", **change})
     source.write_bytes(clip.read_bytes() + bytes(8))
     with pytest.raises(FileExistsError):

@@ -180,9 +180,35 @@ EXPECTED = (
     "Wild360 (test/ and Wild360_GT/) and Salient360! (HE/Scanpaths/)"
 )
 
+# %% ../../nbs/library/data/6_datasets.ipynb #69332ee0
+def open_dataset(
+    data: Path | str | DataSet,
+    *,
+    sigma_deg: float | None = None,
+    projection: str | None = None,
+    stereo: str | None = None,
+    split: str | None = "own",
+) -> DataSet:
+    """Recognise the data set in a folder, and list its recordings without reading them.
 
-def open_dataset(data: Path | str | DataSet, **changes: Any) -> DataSet:
-    """The data set in a folder, or "synthetic"; `changes` may set sigma_deg, projection, stereo."""
+    An option that is given holds for every recording; otherwise each keeps its own.
+
+    Args:
+        data: A folder, "synthetic" for the built-in simulated study, or an open data set.
+        sigma_deg: The blur of maps that are made from gaze, from 0.1 to under 180 degrees.
+        projection: "auto", "erp", "erp180", "cubemap", "rcmp", "eac" or "tsp".
+        stereo: "auto", "mono", "tb" (top and bottom) or "sbs" (side by side).
+        split: "train", "valid" or "test"; or None, to drop the split and so score everything.
+
+    Returns:
+        The recordings and their split, for `train` and `evaluate`.
+
+    Raises:
+        FileNotFoundError: There is no such folder, or it lacks its videos or maps.
+        ValueError: The folder has no layout that we know, or `sigma_deg` or `split` is invalid.
+    """
+    if split not in ("own", "train", "valid", "test", None):
+        raise ValueError(f"unknown split {split!r}; choose from own, train, valid, test or None")
     if isinstance(data, DataSet):
         found = data
     elif data == "synthetic":
@@ -199,6 +225,8 @@ def open_dataset(data: Path | str | DataSet, **changes: Any) -> DataSet:
         if (first := next((each for each in tried if each.recordings), None)) is None:
             raise ValueError(f"{data}: not a data set; {EXPECTED}")
         found = first
-    if changes:
+    options: dict[str, Any] = {"sigma_deg": sigma_deg, "projection": projection, "stereo": stereo}
+    changes = {name: value for name, value in options.items() if value is not None}
+    if changes := changes | ({} if split == "own" else {"split": split}):
         return replace(found, recordings=[replace(each, **changes) for each in found.recordings])
     return found

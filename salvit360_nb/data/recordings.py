@@ -22,7 +22,7 @@ from torch import Tensor
 from .gaze import Gaze, fixation_counts, gaze_to_map
 from .video.decoding import VideoFile
 from .video.opening import Video, open_video
-from ..geometry.layout import Crop
+from ..geometry.layout import Crop, Layout
 from ..geometry.resampling import convert
 from ..geometry.sphere import MAP_SIZE, Size, lonlat_to_xyz, to_density, xyz_to_lonlat
 
@@ -47,6 +47,14 @@ class Truth(NamedTuple):
     fixations: Tensor  # [H, W], counts; all zero if the data set has only maps
 
 
+def _on_sphere(values: Tensor, layout: Layout, size: Size) -> Tensor:
+    """A stored map covers the whole sphere, unless it has the shape of a cropped picture."""
+    shape = values.shape[1] * layout.size[0] / (values.shape[0] * layout.size[1])
+    if layout.crop == Crop() or abs(shape - 1) > 0.02:
+        return convert(values, size)
+    return convert(values, size, layout.unposed()) * layout.shown(size)
+
+# %% ../../nbs/library/data/3_recordings.ipynb #0ef964ab
 @dataclass(frozen=True, eq=False)
 class Recording:
     """A video or still, and what is known of where people looked in it."""
@@ -64,7 +72,7 @@ class Recording:
     def __post_init__(self) -> None:
         object.__setattr__(self, "scene", self.scene or self.name)
         if not 0.1 <= self.sigma_deg < 180:
-            raise ValueError(f"sigma must be from 0.1 to under 180 degrees, not {self.sigma_deg}")
+            raise ValueError(f"`sigma_deg` must be from 0.1 to under 180, not {self.sigma_deg}")
 
     @property
     def labelled(self) -> bool:
@@ -100,14 +108,6 @@ class Recording:
         points, stored = self._raw_truth(time)
         return stored is not None or len(points) > 0
 
-    def _on_sphere(self, values: Tensor, size: Size) -> Tensor:
-        """A stored map covers the whole sphere, unless it has the shape of a cropped picture."""
-        layout, (height, width) = self.video.layout, values.shape
-        shape = width * layout.size[0] / (height * layout.size[1])
-        if layout.crop == Crop() or abs(shape - 1) > 0.02:
-            return convert(values, size)
-        return convert(values, size, layout.unposed()) * layout.shown(size)
-
     def truth(self, time: float, size: Size = MAP_SIZE, level: bool = False) -> Truth | None:
         """The truth at a time, in stored or `level` directions; None if nobody was looking."""
         (points, stored), layout = self._raw_truth(time), self.video.layout
@@ -120,7 +120,7 @@ class Recording:
                     f"{self.path}: its map at {time:g} s is not a grey, non-negative picture"
                 )
             if values.any():
-                values = self._on_sphere(values, size)
+                values = _on_sphere(values, layout, size)
                 values = layout.level(values) if level else values
                 return Truth(to_density(values), fixation_counts(points, size))
         if not len(points):

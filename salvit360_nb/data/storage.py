@@ -24,20 +24,20 @@ from filelock import FileLock, Timeout
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # the disk, the user's quota, or the file
 
 
-def _workshop(target: Path) -> Path:
+def _staging_folder(target: Path) -> Path:
     name = target.name
     beside = target.parent / f".partial-{name[:40]}-{zlib.crc32(os.fsencode(name)):08x}"
     return target / ".partial" if target.is_dir() and not beside.exists() else beside
 
 
 @contextmanager
-def _locked(shop: Path, target: Path) -> Iterator[Path]:
+def _locked(staging: Path, target: Path) -> Iterator[Path]:
     entered = False
     try:
-        shop.mkdir(parents=True, exist_ok=True)
-        with FileLock(shop / "lock", timeout=0):
+        staging.mkdir(parents=True, exist_ok=True)
+        with FileLock(staging / "lock", timeout=0):
             entered = True
-            yield shop
+            yield staging
     except OSError as error:
         if error.errno in _NO_ROOM:
             cause = os.strerror(error.errno).lower()
@@ -53,11 +53,11 @@ def _locked(shop: Path, target: Path) -> Iterator[Path]:
 def reserving(folder: Path) -> Iterator[None]:
     """Refuse anyone else who would reserve this folder, until the block ends."""
     new = not folder.exists()
-    with _locked(folder / ".partial-run", folder) as shop:
+    with _locked(folder / ".partial-run", folder) as staging:
         try:
             yield
         finally:
-            shutil.rmtree(shop, ignore_errors=True)
+            shutil.rmtree(staging, ignore_errors=True)
             if new:
                 with suppress(OSError):  # unless it has been filled
                     folder.rmdir()
@@ -70,8 +70,8 @@ class InUseError(PermissionError):
 @contextmanager
 def drafting(target: Path, job: str = "") -> Iterator[Path]:
     """Lend a hidden folder on `target`'s disk: empty, or as the same `job` left it."""
-    with _locked(_workshop(target), target) as shop:
-        draft, label, keep = shop / "draft", shop / "job", False
+    with _locked(_staging_folder(target), target) as staging:
+        draft, label, keep = staging / "draft", staging / "job", False
         try:
             if not (job and label.exists() and label.read_bytes() == job.encode()):
                 with suppress(FileNotFoundError):
@@ -85,7 +85,7 @@ def drafting(target: Path, job: str = "") -> Iterator[Path]:
             raise
         finally:
             if not keep:
-                shutil.rmtree(shop, ignore_errors=True)
+                shutil.rmtree(staging, ignore_errors=True)
 
 # %% ../../nbs/library/data/1_storage.ipynb #dd3f46cf
 def synced(path: Path) -> Path:
@@ -136,10 +136,10 @@ def _move_up(folder: Path, manifest: str, files: tuple[str, ...]) -> None:
 def _finish_moving(folder: Path, manifest: str, files: tuple[str, ...]) -> None:
     """Complete an interrupted `_move_up`; where that is refused, a whole folder stays as it is."""
     try:
-        with _locked(_workshop(folder), folder) as shop:
+        with _locked(_staging_folder(folder), folder) as staging:
             _move_up(folder, manifest, files)
-            if not (shop / "draft").exists():
-                shutil.rmtree(shop, ignore_errors=True)
+            if not (staging / "draft").exists():
+                shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         if not (folder / manifest).is_file():
             raise OSError(
@@ -192,7 +192,7 @@ class FolderFormat:
     def unfinished(self, folder: Path) -> dict[str, Any] | None:
         """The manifest that an interrupted or running job means to give the folder."""
         with suppress(OSError, ValueError):
-            return json.loads((_workshop(folder) / "job").read_bytes())
+            return json.loads((_staging_folder(folder) / "job").read_bytes())
         return None
 
     def check_free(self, folder: Path, overwrite: bool) -> None:
@@ -209,7 +209,7 @@ class FolderFormat:
         if taken and not overwrite:
             raise FileExistsError(
                 f"{folder}: already holds another {self.noun}; choose another folder, "
-                "or replace it with --overwrite (overwrite=True in Python)"
+                "or replace it with `overwrite=True`"
             )
 
     @contextmanager

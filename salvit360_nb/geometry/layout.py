@@ -127,7 +127,7 @@ class Layout(Projection):
         named = {"projection": self.projection, "stereo": self.stereo}
         return {**named, "crop": self.crop._asdict(), "pose": pose}
 
-
+# %% ../../nbs/library/video/5_layout.ipynb #0a55feff
 @built_once
 def _shown(layout: Layout, size: Size) -> Tensor:
     reach = (layout._within_crop(pixel_centres(size)) - 0.5).abs().amax(-1)

@@ -27,9 +27,9 @@ from salvit360_nb.data.video.containers import (
     SLACK,
     as_fraction,
     check_file,
+    count_and_duration,
     damaged,
     ffmpeg_log,
-    measure,
     open_stream,
     sides,
     timestamps,
@@ -125,7 +125,7 @@ def _choose(
 
 # %% ../../../nbs/library/video/4_decoding.ipynb #20df74b4
 @dataclass(frozen=True)
-class _Facts:
+class _Metadata:
     path: Path
     size: Size  # of an upright frame, in stored pixels
     aspect: float  # width over height as displayed, allowing for non-square pixels
@@ -149,7 +149,7 @@ class _Facts:
         return min(fps, float(self.count / self.duration))
 
 # %% ../../../nbs/library/video/4_decoding.ipynb #aea3faea
-class VideoFile(_Facts):
+class VideoFile(_Metadata):
     """What `probe` learned about a file, and the way to its frames."""
 
     def _decoded(self, start: Fraction) -> _Timed:
@@ -225,5 +225,16 @@ def probe(path: Path | str | VideoFile) -> VideoFile:
     turn = Orientation.of(tags["DISPLAYMATRIX"]) if "DISPLAYMATRIX" in tags else Orientation()
     shape = turn.size((first.height, first.width)), 1 / aspect if turn.swapped else aspect
     xml = notes.get("spherical-video", "").encode(errors="replace")
-    facts = (*shape, *measure(path, origin), False, tick, origin, turn, tags, warnings, xml, tracks)
+    facts = (
+        *shape,
+        *count_and_duration(path, origin),
+        False,
+        tick,
+        origin,
+        turn,
+        tags,
+        warnings,
+        xml,
+        tracks,
+    )
     return VideoFile(path, *facts)

@@ -87,7 +87,7 @@ def _is_telling(grey: Tensor) -> bool:
     return bool(grey.std() > 8) and not has_plain_sides(grey)
 
 
-def _witnesses(file: VideoFile) -> list[Tensor]:  # each [H, W]
+def _sample_pictures(file: VideoFile) -> list[Tensor]:  # each [H, W]
     """The grey pictures that say most about a file's layout."""
     greys = list(file.glimpses(min(file.count, 3), _LOOK).float().mean(1))
     if not all(map(_is_telling, greys)) and file.count > 1:
@@ -99,7 +99,7 @@ def _witnesses(file: VideoFile) -> list[Tensor]:  # each [H, W]
 # %% ../../../nbs/library/video/8_opening.ipynb #35bd0c94
 @dataclass(frozen=True)
 class _Eyes:
-    """The first eye of each witness, in one packing."""
+    """The first eye of each sample picture, in one packing."""
 
     greys: list[Tensor]
     aspect: float
@@ -110,18 +110,18 @@ class _Eyes:
         eyes = [grey.chunk(rows)[0].chunk(columns, 1)[0] for grey in greys]
         return cls(eyes, file.aspect * rows / columns)
 
-    def say(self, test: Callable[[Tensor, float], Any], ties: bool = False) -> Any:
+    def vote(self, test: Callable[[Tensor, float], Any], ties: bool = False) -> Any:
         """The commonest finding of a test, if it finds something in most pictures."""
         found = Counter(filter(None, (test(grey, self.aspect) for grey in self.greys)))
         most = found and 2 * found.total() + ties > len(self.greys)
         return found.most_common(1)[0][0] if most else None
 
     def doubt(self) -> str | None:
-        return self.say(doubt_about_erp, ties=True)
+        return self.vote(doubt_about_erp, ties=True)
 
     def are_surely_erp(self) -> bool:
-        joins = self.say(lambda grey, _: seam(thumbnail(grey)) < 0.6)
-        return bool(joins and not self.doubt() and not self.say(impostor))
+        joins = self.vote(lambda grey, _: seam(thumbnail(grey)) < 0.6)
+        return bool(joins and not self.doubt() and not self.vote(impostor))
 
     def are_sideways_eac(self) -> bool:
         upright, turned = (sum(misfit(g.rot90(k), "eac") for g in self.greys) for k in (0, -1))
@@ -143,7 +143,7 @@ def _stereo(file: VideoFile, greys: list[Tensor], tagged: str | None, whole_erp:
         return seen
     whole, cut = (_Eyes.of(file, greys, packing) for packing in ("mono", tagged))
     better_uncut = (_has_erp_shape(file) or cut.doubt()) and not whole.doubt()
-    return "mono" if better_uncut or whole.say(faces) or whole.say(circles) else tagged
+    return "mono" if better_uncut or whole.vote(faces) or whole.vote(circles) else tagged
 
 # %% ../../../nbs/library/video/8_opening.ipynb #2b3e0a3c
 def _refuse_originals(file: VideoFile) -> None:
@@ -163,13 +163,13 @@ def _refuse_originals(file: VideoFile) -> None:
 # %% ../../../nbs/library/video/8_opening.ipynb #f4075a9a
 _UNREADABLE = {
     "mesh": "a mesh projection; export it as equirectangular (only a 360° download from YouTube "
-    "can be read as it is, with --projection eac)",
+    "can be read as it is, with `projection='eac'`)",
     "padded cubemap": "a padded cubemap; convert it to equirectangular",
     "cylindrical": "a cylindrical panorama, which is no sphere; export it as equirectangular",
     "fisheye": "a fisheye; make it equirectangular in the camera's software",
     "flat": "flat, not 360° video",
 }
-_YOUTUBE = "a mesh, and looks like YouTube's equi-angular cubemap; pass --projection eac"
+_YOUTUBE = "a mesh, and looks like YouTube's equi-angular cubemap; pass `projection='eac'`"
 _CLAIMS = {
     None: "has no 360° tag, and",
     "erp": "is tagged as equirectangular, but",
@@ -181,11 +181,11 @@ def _projection(file: VideoFile, eyes: _Eyes, tag: str | None, cropped: bool, st
     """The projection that the tag and the picture agree on."""
     if tag in ("cubemap", "mesh") and _has_erp_shape(file) and eyes.are_surely_erp():
         return "erp"
-    plain = eyes.say(circles if cropped else impostor, ties=tag is None)
+    plain = eyes.vote(circles if cropped else impostor, ties=tag is None)
     if stereo == "sbs" and not cropped:  # the eyes of YouTube's stereo EAC lie sideways
-        turned = _Eyes([grey.rot90(-1) for grey in eyes.greys], 1.5).say(faces) or ""
-        plain = turned if "eac" in turned else plain
-    strips = "--projection eac" in (plain or "")
+        turned = _Eyes([grey.rot90(-1) for grey in eyes.greys], 1.5).vote(faces) or ""
+        plain = turned if "two strips" in turned else plain
+    strips = "two strips" in (plain or "")
     if tag == "cubemap" and not strips:
         return tag
     if tag is not None and tag not in _CLAIMS:
@@ -195,15 +195,15 @@ def _projection(file: VideoFile, eyes: _Eyes, tag: str | None, cropped: bool, st
         raise ValueError(f"{file}: {_CLAIMS[tag]} {plain}")
     doubt = None if tag else eyes.doubt()
     if not tag and eyes.greys and stereo == "mono" and not _has_erp_shape(file):
-        doubt = doubt or f"its shape is {file.aspect:.2g}:1, not 2:1 (does it need --stereo?)"
-    if tag and not cropped and eyes.say(is_flat):
+        doubt = doubt or f"its shape is {file.aspect:.2g}:1, not 2:1 (does it need `stereo`?)"
+    if tag and not cropped and eyes.vote(is_flat):
         doubt = "it looks flat, with no poles and sides that do not join"
     if doubt:
-        advice = f"if it is a whole sphere, pass --projection {tag or '|'.join(PROJECTIONS)}"
+        advice = f"if it is a whole sphere, pass `projection={tag or '|'.join(PROJECTIONS)!r}`"
         raise ValueError(f"{file}: {_CLAIMS[tag]} {doubt}; {advice}")
     return "erp"
 
-
+# %% ../../../nbs/library/video/8_opening.ipynb #e80cc78f
 def _crop(file: VideoFile, eyes: _Eyes, crop: Crop, insisted: bool) -> Crop:
     """The tag's crop, if it can be true of this picture."""
     misshapen = abs(math.log(eyes.aspect * crop.height / crop.width / 2)) > 0.05
@@ -222,7 +222,20 @@ def _crop(file: VideoFile, eyes: _Eyes, crop: Crop, insisted: bool) -> Crop:
 def open_video(
     path: Path | str | VideoFile, projection: str = "auto", stereo: str = "auto"
 ) -> Video:
-    """Open a 360° video or still panorama, working out whatever is left as "auto"."""
+    """Open a 360° video or still panorama, working out whatever is left as "auto".
+
+    Args:
+        path: The file, or what `probe` made of it.
+        projection: "erp", "erp180", "cubemap", "rcmp", "eac" or "tsp".
+        stereo: "mono", "tb" (top and bottom) or "sbs" (side by side).
+
+    Returns:
+        The file with its layout. Its frames are the left eye's.
+
+    Raises:
+        FileNotFoundError: There is no such file.
+        ValueError: It is damaged, is no sphere, or its layout cannot be told.
+    """
     names = (*PROJECTIONS, "erp180")
     for name, value, known in [("projection", projection, names), ("stereo", stereo, STEREO)]:
         if value != "auto" and value not in known:
@@ -232,7 +245,7 @@ def open_video(
     claimed = tags.projection if projection == "auto" else projection
     crop = tags.crop if claimed == tags.projection == "erp" else Crop()
     settled = "auto" not in (projection, stereo) and (projection, stereo) != ("eac", "sbs")
-    greys = [] if settled and crop == Crop() else _witnesses(file)
+    greys = [] if settled and crop == Crop() else _sample_pictures(file)
     if stereo == "auto":
         stereo = _stereo(file, greys, tags.stereo, claimed in (None, "erp") and crop == Crop())
     eyes = _Eyes.of(file, greys, stereo)

@@ -7,14 +7,13 @@ __all__ = ['Heading', 'soundtrack']
 
 # %% ../../../nbs/library/reframing/3_sound.ipynb #7892147a
 import math
-import struct
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
@@ -22,35 +21,17 @@ from av.container import InputContainer, OutputContainer
 from av.filter import Graph
 from numpy.typing import NDArray
 
-from .containers import open_stream
+from .containers import find_boxes, open_stream, read_box
 from .decoding import VideoFile
 
 # %% ../../../nbs/library/reframing/3_sound.ipynb #c531c3f3
-def _boxes(file: BinaryIO, start: int, end: int, *names: bytes) -> Iterator[tuple[int, int]]:
-    """Where the content of each MP4 box with this path of names starts and ends."""
-    while start + 8 <= end:
-        file.seek(start)
-        length, name, long_length = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\0"))
-        header, length = (16, long_length) if length == 1 else (8, length or end - start)
-        if name == names[0]:
-            inside = start + header, min(start + length, end)
-            yield from _boxes(file, *inside, *names[1:]) if names[1:] else [inside]
-        start += max(length, header)
-
-
 def _sa3d_map(path: Path, track_id: int) -> list[int]:
     """The channel map in an MP4 track's SA3D box; empty if it has none."""
     with path.open("rb") as file:
-
-        def content(track: tuple[int, int], *names: bytes) -> bytes:
-            start, end = next(_boxes(file, *track, *names), (0, 0))
-            file.seek(start)
-            return file.read(end - start)
-
-        for track in _boxes(file, 0, path.stat().st_size, b"moov", b"trak"):
-            header = content(track, b"tkhd")
+        for track in find_boxes(file, b"moov/trak"):
+            header = read_box(file, b"tkhd", track)
             if int.from_bytes(header[20:24] if header[:1] == b"\1" else header[12:16]) == track_id:
-                box = content(track, b"mdia", b"minf", b"stbl", b"stsd").partition(b"SA3D")[2]
+                box = read_box(file, b"mdia/minf/stbl/stsd", track).partition(b"SA3D")[2]
                 places = range(12, len(box), 4)[: int.from_bytes(box[8:12])]
                 return [int.from_bytes(box[place : place + 4]) for place in places]
     return []

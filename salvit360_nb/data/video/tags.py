@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .containers import boxes
+from .containers import read_box
 from .decoding import VideoFile
 from ...geometry.layout import Crop, Pose
 
@@ -28,7 +28,7 @@ class Tags(NamedTuple):
     swapped: bool = False  # the right eye comes first
 
 # %% ../../../nbs/library/video/6_tags.ipynb #1154d5ad
-def _tidy(file: VideoFile, left: float, top: float, width: float, height: float) -> Crop:
+def _as_crop(file: VideoFile, left: float, top: float, width: float, height: float) -> Crop:
     down, across = (max(1.5 / side, 0.002) for side in file.size)
     left, width = (0.0, 1.0) if abs(width - 1) < 2 * across else (left % 1, width)
     top, height = (0.0, 1.0) if abs(height - 1) < 2 * down else (top, height)
@@ -55,7 +55,7 @@ def _from_xml(file: VideoFile, xml: bytes) -> Tags:
         left = number("CroppedAreaLeftPixels", (full[0] - part[0]) / 2)
         top = number("CroppedAreaTopPixels", (full[1] - part[1]) / 2) - full[1] / 2
         tall = max(full[1], full[0] / 2) if file.still else full[1]
-        crop = _tidy(file, left / full[0], top / tall + 0.5, part[0] / full[0], part[1] / tall)
+        crop = _as_crop(file, left / full[0], top / tall + 0.5, part[0] / full[0], part[1] / tall)
     pose = Pose(number("PosePitchDegrees"), number("PoseRollDegrees"))
     return Tags("erp" if kind == "equirectangular" else kind, crop, pose)
 
@@ -67,13 +67,9 @@ _PACKINGS = {0: "mono", 1: "sbs", 2: "tb", 8: None}
 
 def _v1_xml(path: Path) -> bytes:
     with path.open("rb") as file:
-        for name, place, length in boxes(file):
-            if name == b"moov":
-                file.seek(place)
-                index = file.read(min(length, 2**28))
-                xml = index.partition(_V1)[2].partition(b"</rdf:SphericalVideo>")[0]
-                return b"" if re.search(rb"sv3d.{4}svhd", index, re.DOTALL) else xml
-    return b""
+        index = read_box(file, b"moov")
+    xml = index.partition(_V1)[2].partition(b"</rdf:SphericalVideo>")[0]
+    return b"" if re.search(rb"sv3d.{4}svhd", index, re.DOTALL) else xml
 
 
 def _sphere(file: VideoFile) -> Tags:
@@ -87,7 +83,7 @@ def _sphere(file: VideoFile) -> Tags:
     left, top, right, bottom = (bound / 2**32 for bound in bounds)
     name, crop = (
         _KINDS.get(kind, "mesh"),
-        _tidy(file, left, top, 1 - left - right, 1 - top - bottom),
+        _as_crop(file, left, top, 1 - left - right, 1 - top - bottom),
     )
     if name == "half erp":
         name, crop = "erp", Crop(left=0.25, width=0.5)

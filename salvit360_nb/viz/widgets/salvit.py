@@ -25,7 +25,7 @@ from ...salvit.losses import augmented_views, overlap_mask, vac_loss
 from ...salvit.model import SalViT360, SalViTHead, view_tokens
 from ...salvit.vsta import Scheme
 from .board import Board, Chart, Panel, choice, heat, slider, switch
-from .geometry import SIZE, outlines, pick_view, territories
+from .geometry import SIZE, nearest_view_map, outlines, pick_view
 
 # %% ../../../nbs/library/viz/6_salvit_widgets.ipynb #662af69a
 def embedding_widget(views: ViewSet = ViewSet(), dim: int = 512) -> Board:
@@ -39,7 +39,7 @@ def embedding_widget(views: ViewSet = ViewSet(), dim: int = 512) -> Board:
         vectors = {name: embed(views) for name, embed in kinds.items()}
         alike = {name: cosine_similarity(each, each[view]) for name, each in vectors.items()}
         maps = [
-            heat(f"{name}: likeness to view {view}", each[territories(views)], (-1, 1))
+            heat(f"{name}: likeness to view {view}", each[nearest_view_map(views)], (-1, 1))
             for name, each in alike.items()
         ]
         angles = angle_between(centres, centres[view]).rad2deg().tolist()
@@ -109,9 +109,9 @@ def attention_widget(
         w, in_time = (100 * each[frame, view] for each in weights[scheme][block])
         top, most = (4 * (each.max() / 4).ceil().item() for each in (w.sum(0), w))
         title = f"Across the sphere (%), from view {view}"
-        sphere = heat(title, w.sum(0)[territories(views)], (0, top), large[frame])
+        sphere = heat(title, w.sum(0)[nearest_view_map(views)], (0, top), large[frame])
         strip = [
-            heat(f"From frame {name} (%)", row[territories(views, MAP_SIZE)], (0, most), under)
+            heat(f"From frame {name} (%)", row[nearest_view_map(views, MAP_SIZE)], (0, most), under)
             for name, row, under in zip(names, w, small, strict=True)
         ]
         return [
