@@ -225,16 +225,5 @@ def probe(path: Path | str | VideoFile) -> VideoFile:
     turn = Orientation.of(tags["DISPLAYMATRIX"]) if "DISPLAYMATRIX" in tags else Orientation()
     shape = turn.size((first.height, first.width)), 1 / aspect if turn.swapped else aspect
     xml = notes.get("spherical-video", "").encode(errors="replace")
-    facts = (
-        *shape,
-        *count_and_duration(path, origin),
-        False,
-        tick,
-        origin,
-        turn,
-        tags,
-        warnings,
-        xml,
-        tracks,
-    )
-    return VideoFile(path, *facts)
+    length = count_and_duration(path, origin)
+    return VideoFile(path, *shape, *length, False, tick, origin, turn, tags, warnings, xml, tracks)
