@@ -216,7 +216,7 @@ def test_real_files_give_the_maps_of_their_plain_forms(maps_of, name, level, pos
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("cubemap-stale-tags.mkv", "pass --projection cubemap"),
+        ("cubemap-stale-tags.mkv", "pass `projection='cubemap'`"),
         ("fisheyes-tagged-erp.mp4", "dual fisheye"),
         ("black-bars-tagged-erp.mp4", "black bars"),
         ("band-tagged-erp.mp4", "at 6:1 it is only a band"),

@@ -151,7 +151,7 @@ def test_eyes_that_differ_by_depth_and_exposure_are_still_stereo(tmp_path, pictu
 
 def test_eyes_that_are_nothing_alike_are_not_read_as_one_sphere(tmp_path, pictures):
     path = write_video(tmp_path / "a.mp4", [np.concatenate([pictures[0], 255 - pictures[0]])])
-    with pytest.raises(ValueError, match="--stereo"):
+    with pytest.raises(ValueError, match="`stereo`"):
         open_video(path)
 
 
@@ -194,12 +194,12 @@ def not_erp(picture):
 
 
 PLAIN = {  # causes that the picture proves, whatever its tag says
-    "cubemap": "six faces; pass --projection cubemap$",
-    "rcmp": "or rcmp$",
-    "eac": "pass --projection eac",
-    "eac stereo": "pass --projection eac",
-    "sideways eac": "pass --projection eac",
-    "tsp": "pass --projection tsp$",
+    "cubemap": "six faces; pass `projection='cubemap'`$",
+    "rcmp": "or else rcmp$",
+    "eac": "pass `projection='eac'`",
+    "eac stereo": "pass `projection='eac'`",
+    "sideways eac": "pass `projection='eac'`",
+    "tsp": "pass `projection='tsp'`$",
     "boxed": "black bars",
     "fisheye": "dual fisheye.; stitch it in the camera's software$",
     "lenses": "dual fisheye.; stitch it in the camera's software$",
@@ -207,11 +207,11 @@ PLAIN = {  # causes that the picture proves, whatever its tag says
     "one fisheye": "a circle .fisheye.; make it equirectangular in the camera's software$",
     "cube strip": "one strip.*v360=c6x1:e.$",
     "cube cross": "as a cross; convert it to equirectangular in a panorama editor$",
-    "180": "pass --projection erp180$",
-    "180 stereo": "pass --projection erp180$",
+    "180": "pass `projection='erp180'`$",
+    "180 stereo": "pass `projection='erp180'`$",
     "strip": "a band of the sphere, or a cylindrical",
 }
-CAUSES = PLAIN | dict.fromkeys(["flat", "slide", "horizon"], "flat.*pass --projection")
+CAUSES = PLAIN | dict.fromkeys(["flat", "slide", "horizon"], "flat.*pass `projection")
 
 
 @pytest.fixture(scope="module")
@@ -240,9 +240,9 @@ def test_a_tag_that_the_picture_contradicts_is_not_believed(tmp_path, others, ki
 @pytest.mark.parametrize("kind", ["eac", "eac stereo", "sideways eac"])
 def test_following_the_advice_gives_the_panorama(tmp_path, pictures, others, kind, tag):
     path = write_video(tmp_path / "a.mp4", [others[kind]] * 2)
-    with pytest.raises(ValueError, match="; pass --projection") as refusal:
+    with pytest.raises(ValueError, match="; pass `projection") as refusal:
         open_video(tag_mp4(path, tag) if tag else path)
-    video = open_video(path, re.search(r"--projection (\w+)", str(refusal.value))[1])
+    video = open_video(path, re.search(r"`projection='(\w+)'`", str(refusal.value))[1])
     seen = video.panorama(next(video.frames(1)), (256, 512)).permute(1, 2, 0)
     assert (seen.float() - torch.tensor(pictures[0])).abs().mean() < 6
 
