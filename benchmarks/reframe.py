@@ -19,7 +19,7 @@ from numpy.lib.format import open_memmap
 
 from salvit360_nb.apps.reframing.keyframes import Keyframes
 from salvit360_nb.apps.reframing.planning import plan_path
-from salvit360_nb.apps.reframing.rendering import film
+from salvit360_nb.apps.reframing.rendering import render_path
 from salvit360_nb.data.gaze import gaze_to_map
 from salvit360_nb.data.video.opening import open_video
 from salvit360_nb.geometry.sphere import MAP_SIZE
@@ -77,7 +77,7 @@ def v360(curve: Callable, frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoF
 
 def rendering(source: Path, name: str, keys: Keyframes, rounds: int) -> None:
     video, out = open_video(source, "erp", "mono"), source.with_name("out.mp4")
-    ours = partial(film, video, keys, out, SIZE)
+    ours = partial(render_path, video, keys, out, SIZE)
     ours()
     with av.open(out) as file:
         finished = list(file.decode(video=0))

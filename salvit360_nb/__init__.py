@@ -22,7 +22,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from .apps.quality.report import quality
-    from .apps.reframing.rendering import reframe
+    from .apps.reframing.run import reframe
     from .checkpoints import load_model
     from .evaluation.report import evaluate
     from .inference.predictor import Predictor, predict
@@ -38,7 +38,7 @@ _HOMES = {
     "load_result": "inference.results",
     "predict": "inference.predictor",
     "quality": "apps.quality.report",
-    "reframe": "apps.reframing.rendering",
+    "reframe": "apps.reframing.run",
     "train": "training.run",
 }
 

@@ -1,8 +1,10 @@
 """Quality scores against FFmpeg and cases worked by hand. All gaze and opinions are simulated."""
 
+import inspect
 import json
 import math
 import shutil
+from dataclasses import asdict, fields
 from fractions import Fraction
 
 import av
@@ -16,13 +18,21 @@ from scipy.spatial import KDTree
 from footage import real, v360, write_video
 from salvit360_nb import Predictor, predict
 from salvit360_nb.apps.opinions import agree, agreement, read_pairs
-from salvit360_nb.apps.quality.psnr import Weighting, pixel_areas, score_planes, sphere_points
-from salvit360_nb.apps.quality.report import Judge, quality
+from salvit360_nb.apps.quality import report as reporting
+from salvit360_nb.apps.quality.psnr import (
+    Weighting,
+    mean_squares,
+    pixel_areas,
+    score_planes,
+    sphere_points,
+    viewport_masks,
+)
+from salvit360_nb.apps.quality.report import PairScorer, Scoring, quality
 from salvit360_nb.data.video.opening import open_video
-from salvit360_nb.data.video.pairs import samples
+from salvit360_nb.data.video.pairs import PairOptions, samples
 from salvit360_nb.geometry.projections import ERP, PROJECTIONS, get_projection
 from salvit360_nb.geometry.resampling import convert
-from salvit360_nb.geometry.sphere import MAP_SIZE, pixel_centres, to_density
+from salvit360_nb.geometry.sphere import MAP_SIZE, pixel_centres, sphere_mean, to_density
 from salvit360_nb.models.interface import SaliencyModel
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -191,7 +201,7 @@ def test_a_copy_that_opens_on_black_is_still_recognised(tmp_path, few):
 
 def test_a_copy_that_is_no_sphere_or_has_two_eyes_is_refused(tmp_path, few, pair):
     flat = write_video(tmp_path / "flat.mp4", [p[60:200, 100:340] for p in few])
-    with pytest.raises(ValueError, match=r"flat.mp4: has no 360° tag.* --impaired-projection"):
+    with pytest.raises(ValueError, match=r"flat.mp4: has no 360° tag.*`impaired_projection="):
         score(pair[0], flat)
     both = write_video(tmp_path / "both.mp4", [np.concatenate([p, p]) for p in few])
     with pytest.raises(ValueError, match=r"both.mp4: read as tb, and .* as mono"):
@@ -204,7 +214,7 @@ def test_another_size_leaves_only_s_psnr(tmp_path, few, pair):
         report = score(pair[0], big)
     assert report.mean["psnr"] is None
     assert report.mean["s_psnr"] > 36
-    with pytest.raises(ValueError, match=r"big.mp4: differs .* in size .* --metrics s_psnr"):
+    with pytest.raises(ValueError, match=r"big.mp4: differs .* in size .* `metrics='s_psnr'`"):
         score(pair[0], big, metrics="psnr,s-psnr")
 
 
@@ -319,8 +329,10 @@ def moving(tmp_path_factory):
 def test_the_same_damage_costs_more_on_the_subject(moving):
     (clean, on, off), gaze = moving
     kinds = "none,random,reversed,saliency,gaze,head"
-    judge = Judge(False, weights=kinds, model=Brightness(), fps="10", gaze=gaze, head=gaze, **RAW)
-    reports = [judge(judge.reading.open(clean, copy)) for copy in (on, off)]
+    scorer = PairScorer(
+        False, weights=kinds, model=Brightness(), fps="10", gaze=gaze, head=gaze, **RAW
+    )
+    reports = [scorer(scorer.opening.open(clean, copy)) for copy in (on, off)]
     for kind, hit, missed in zip(kinds.split(","), *reports, strict=True):
         low, high = {"none": (-0.3, 0.3), "random": (-1, 1), "reversed": (-99, -5)}.get(
             kind, (10, 99)
@@ -342,10 +354,47 @@ def test_a_saved_result_weighs_as_its_model_does(tmp_path, pair):
     part = predict(pair[0], model=model, end=0.2, overlay=False, progress=False)
     with pytest.raises(ValueError, match=r"covers 0 to 0.2 s, and .* lasts 0.4 s"):
         score(*pair, result=part.folder)
-    with pytest.raises(ValueError, match="--projection erp --stereo mono"):
+    with pytest.raises(ValueError, match=r"projection\W+erp\W+stereo\W+mono"):
         score(*pair, projection="tsp", result=saved)
     with pytest.warns(UserWarning, match="predicted from another file"):
         score(pair[1], pair[1], projection="erp", result=saved, metrics="psnr")
+
+
+def test_a_frame_takes_the_nearest_map_and_only_the_next_is_read_ahead():
+    read = []
+    maps = (read.append(k) or (k / 2, np.eye(4, dtype="f2")[k].reshape(1, 4)) for k in range(4))
+    at = reporting._from_maps(maps, reverse=False)
+    assert [int(at(k / 8).attention.argmax()) for k in range(5)] == [0, 0, 0, 1, 1]
+    assert read == [0, 1, 2]
+    assert at(9).attention.argmax() == 3
+
+
+def test_streamed_and_kept_maps_give_the_same_scores_and_no_result_is_saved(moving, monkeypatch):
+    monkeypatch.delattr(Predictor, "save")
+    (clean, on, off), options = moving[0], {"model": Brightness(), "fps": 10, **RAW}
+    scorer = PairScorer(False, **options)
+    for pair in [(clean, on), (off, on), (clean, off)]:
+        assert scorer(scorer.opening.open(*pair)) == [score(*pair, **options)]
+
+
+@pytest.mark.parametrize("function", [quality, agreement])
+def test_every_option_is_in_the_signature_with_its_default(function):
+    defaults = {k: p.default for k, p in inspect.signature(function).parameters.items()}
+    expected = asdict(PairOptions()) | {field.name: field.default for field in fields(Scoring)}
+    assert expected.items() <= defaults.items()
+
+
+def test_mean_squares_in_strips_equal_the_formula():
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(0, 1024, (2, 1, 100, 200), np.uint16)
+    w = rng.random((100, 200), np.float32)
+    spelled_out = (w * (a.astype(float) - b) ** 2).sum() / w.sum()
+    assert mean_squares(a, b, [w / w.mean()]) == pytest.approx([spelled_out], rel=1e-5)
+
+
+def test_a_square_viewport_of_90_degrees_is_a_cube_face_even_across_the_seam():
+    seen = viewport_masks(torch.tensor([[3.0, 0.8]]), MAP_SIZE, fov_deg=90)
+    assert abs(sphere_mean(seen) - 1 / 6) < 0.002
 
 
 def test_frames_that_nobody_saw_are_reported(tmp_path, moving):
@@ -384,11 +433,11 @@ def test_head_traces_as_vqa_odv_is_described(tmp_path, moving):
     [
         ({"weights": "salient"}, "unknown weights"),
         ({"weights": "none,random"}, "one kind"),
-        ({"weights": "gaze"}, "pass --gaze"),
-        ({"weights": "none", "model": "equator"}, "--model would not be used"),
+        ({"weights": "gaze"}, "pass `gaze`"),
+        ({"weights": "none", "model": "equator"}, "`model` would not be used"),
         ({"metrics": "ssim"}, "unknown metrics"),
         ({"sampling": "lanczos"}, "unknown sampling"),
-        ({"viewport_deg": "180"}, "--viewport"),
+        ({"viewport_deg": "180"}, "`viewport_deg`"),
         ({"impaired_projection": "fisheye"}, "unknown projection"),
     ],
 )
@@ -505,9 +554,9 @@ def test_a_list_gives_the_table_and_predicts_each_reference_once(listed):
 
 
 def test_a_bad_pair_spares_the_rest_and_a_cache_keeps_them(listed, monkeypatch):
-    folder, done, call = listed.parent, [], Judge.__call__
+    folder, done, call = listed.parent, [], PairScorer.__call__
     options = {**RAW, "metrics": "s_psnr", "cache": folder / "kept", "progress": False}
-    monkeypatch.setattr(Judge, "__call__", lambda *pair: done.append(1) or call(*pair))
+    monkeypatch.setattr(PairScorer, "__call__", lambda *pair: done.append(1) or call(*pair))
     (folder / "2.yuv").rename(folder / "aside")
     with pytest.warns(UserWarning, match=r"line 3: .*2\.yuv"):
         first = agreement(listed, **options)

@@ -11,15 +11,19 @@ from PIL import Image
 
 from footage import filtered, tag_mp4, v360, write_video
 from salvit360_nb import Predictor, predict
-from salvit360_nb.apps.reframing import rendering as reframing
+from salvit360_nb.apps.reframing import rendering, run
 from salvit360_nb.apps.reframing.keyframes import Keyframes, read_keyframes
 from salvit360_nb.apps.reframing.planning import GRID, Camera, plan_path
-from salvit360_nb.apps.reframing.rendering import film, reframe
+from salvit360_nb.apps.reframing.rendering import render_path
+from salvit360_nb.apps.reframing.run import reframe
 from salvit360_nb.data.gaze import gaze_to_map
 from salvit360_nb.data.synthetic import Scene, Subject
 from salvit360_nb.data.video.decoding import probe
 from salvit360_nb.data.video.opening import open_video
-from salvit360_nb.geometry.sphere import erp_directions, sphere_mean
+from salvit360_nb.geometry.layout import Layout
+from salvit360_nb.geometry.resampling import Resampler
+from salvit360_nb.geometry.sphere import erp_directions, pixel_centres, sphere_mean
+from salvit360_nb.geometry.tangent import ViewSet
 from salvit360_nb.inference.results import RESULT, Moment, write_moments
 
 QUICK = {"size": 36, "progress": False}
@@ -59,7 +63,7 @@ def flat(picture, lon, lat, fov=90, size=(72, 128)):
 
 def filmed(source, pose, size=(72, 128), **layout):
     out, keys = source.with_name("flat.mp4"), Keyframes(np.zeros(1), np.array([pose], float))
-    film(open_video(source, **layout), keys, out, size)
+    render_path(open_video(source, **layout), keys, out, size)
     return decoded(out)[1][0]
 
 
@@ -254,6 +258,37 @@ def test_fine_detail_is_kept_in_a_large_view_and_does_not_alias_in_a_small_one(t
     assert filmed(source, (0, 0, 90), (32, 32), **layout).std() < 12
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16])
+@pytest.mark.parametrize("aim", [(0, 0, 90), (45, 0, 90), (90, 0, 90), (30, 40, 60), (0, 80, 120)])
+def test_a_view_of_tsp_averages_noise_as_the_resampler_does(aim, dtype):
+    layout, size = Layout("tsp"), (64, 64)
+    have = layout.working_size((4000, 8000), 2 * np.tan(np.radians(aim[2] / 2)) / 64 / 1.25)
+    noise = torch.randint(256, have, generator=torch.Generator().manual_seed(0))
+    ours = rendering._View(layout, have, aim, size)(noise.to(dtype), torch.empty(0)).float()
+    view = ViewSet(((aim[1], 1),), aim[2], shift=aim[0] / 360)
+    theirs = Resampler(layout.whole, have, view.directions(64), view.step(64))(noise.float())
+    assert ours.std() < 1.25 * theirs.std()
+
+
+def test_a_large_tsp_source_does_not_alias_in_a_small_view_and_stays_in_place(world, tmp_path):
+    stored = filtered(v360(world, "tsp", 384), "scale", "1280:640").astype(int)
+    stripes = np.tile([-45, -45, 45, 45], 160)[:, None, None]
+    source = write_video(tmp_path / "in.mp4", [(stored + stripes).astype("u1")])
+    for aim in [(0, 0, 90), (40, 10, 90), (-80, 0, 90)]:
+        ours = filmed(source, aim, (32, 48), projection="tsp", stereo="mono")
+        luma = (ours - flat(world, *aim, (32, 48))) @ [0.299, 0.587, 0.114]
+        assert abs(luma).mean() < 5
+
+
+@pytest.mark.parametrize("projection", ["erp", "cubemap"])
+def test_interpolated_places_are_within_a_pixel_of_the_true_ones(projection):
+    layout, size = Layout(projection), (540, 960)
+    uv = rendering._places(layout, (3840, 7680), (150, 40, 90), size)
+    landed = Camera().locate(layout.to_xyz(uv.permute(1, 2, 0)), 150, 40)
+    error = (landed + 1) / 2 - pixel_centres(size)
+    assert (error * torch.tensor(size[::-1])).abs().max() < 0.75
+
+
 def test_each_frame_is_filmed_from_its_own_pose(world, tmp_path):
     times = [0, 0.1, 0.5, 0.6, 1.0]
     source = write_video(tmp_path / "in.mp4", [world] * 5, times=times)
@@ -386,8 +421,8 @@ def test_a_model_is_run_and_the_aspect_is_kept(aspect, shape, pictures, tmp_path
         ({"size": "1920x1080"}, "shorter side"),
         ({"size": 35}, "even"),
         ({"fov": 180}, "fov.*10 to 150"),
-        ({"max_speed": "nan"}, "max speed"),
-        ({"max_acceleration": 0}, "max acceleration"),
+        ({"max_speed": "nan"}, "`max_speed`"),
+        ({"max_acceleration": 0}, "`max_acceleration`"),
         ({"fps": 0}, "fps"),
         ({"out": "out.mov"}, r"out.mov.*\.mp4"),
     ],
@@ -397,6 +432,18 @@ def test_bad_settings_are_refused_before_a_model_is_loaded(options, message, cli
     with pytest.raises(ValueError, match=message):
         reframe(clip, tmp_path / options.pop("out"), **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_plans_as_its_saved_result_does_and_saves_nothing(
+    clip, saved, tmp_path, monkeypatch
+):
+    monkeypatch.delattr(Predictor, "save")
+    plans, plan = [], run.plan_path
+    monkeypatch.setattr(run, "plan_path", lambda *given: plans.append(given) or plan(*given))
+    reframe(clip, tmp_path / "a.mp4", model="equator", **QUICK)
+    reframe(clip, tmp_path / "b.mp4", saliency=saved, **QUICK)
+    (maps, times, *_), (saved_maps, saved_times, *_) = plans
+    assert np.array_equal(maps, saved_maps) and np.array_equal(times, saved_times)
 
 
 def test_a_still_is_refused(pictures, tmp_path):
@@ -409,7 +456,7 @@ def test_a_result_must_fit_the_video(clip, saved, pictures, tmp_path):
     out, short = tmp_path / "out.mp4", write_video(tmp_path / "short.mp4", pictures[:10])
     with pytest.raises(ValueError, match="another length"):
         reframe(short, out, saliency=saved, **QUICK)
-    with pytest.raises(ValueError, match="--projection erp --stereo mono"):
+    with pytest.raises(ValueError, match=r"projection\W+erp\W+stereo\W+mono"):
         reframe(clip, out, saliency=saved, stereo="tb", projection="erp", **QUICK)
     part = predict(clip, model="equator", end=0.5, overlay=False, progress=False)
     with pytest.raises(ValueError, match=r"covers 0 to 0\.5 s"):
@@ -422,8 +469,8 @@ def test_options_that_keyframes_overrule_are_reported(clip, ahead, tmp_path):
     with pytest.warns(UserWarning) as caught:
         reframe(clip, tmp_path / "out.mp4", keyframes=ahead, fov=60, model="paver", **QUICK)
     said = " ".join(str(warning.message) for warning in caught)
-    assert "ignoring model" in said
-    assert "overrules --fov" in said
+    assert "ignoring `model`" in said
+    assert "overrules `fov`" in said
 
 
 def contents(folder):
@@ -449,7 +496,7 @@ def test_only_our_own_unedited_files_are_replaced(clip, saved, tmp_path):
     ]:
         with pytest.raises(OSError, match=message):
             reframe(source, tmp_path / name, **options)
-    with pytest.raises(FileExistsError, match="--overwrite"):
+    with pytest.raises(FileExistsError, match="`overwrite=True`"):
         reframe(source, out, keyframes=table, **QUICK)
     assert contents(tmp_path) == before
 
@@ -462,7 +509,7 @@ def test_only_our_own_unedited_files_are_replaced(clip, saved, tmp_path):
 @pytest.mark.parametrize("event", ["interrupt", "edit"])
 def test_what_happens_during_rendering_loses_nothing(event, clip, saved, tmp_path, monkeypatch):
     made = reframe(clip, tmp_path / "out.mp4", saliency=saved, **QUICK)
-    expected, write = contents(tmp_path), reframing.RemakeWriter.write_planes
+    expected, write = contents(tmp_path), rendering.RemakeWriter.write_planes
 
     def meddle(writer, planes):
         write(writer, planes)
@@ -472,7 +519,7 @@ def test_what_happens_during_rendering_loses_nothing(event, clip, saved, tmp_pat
             made.keyframes.write_text(CLEAN)
             expected[made.keyframes.name] = made.keyframes.read_bytes()
 
-    monkeypatch.setattr(reframing.RemakeWriter, "write_planes", meddle)
+    monkeypatch.setattr(rendering.RemakeWriter, "write_planes", meddle)
     with pytest.raises(KeyboardInterrupt if event == "interrupt" else FileExistsError):
         reframe(clip, made.video, saliency=saved, fov=60, overwrite=True, **QUICK)
     assert contents(tmp_path) == expected

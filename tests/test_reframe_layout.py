@@ -9,11 +9,10 @@ import pytest
 import torch
 
 from footage import filtered, real, tag_mp4, write_video
-from salvit360_nb.apps.reframing import planning
-from salvit360_nb.apps.reframing import rendering as reframing
+from salvit360_nb.apps.reframing import planning, rendering, run
 from salvit360_nb.apps.reframing.keyframes import read_keyframes
 from salvit360_nb.apps.reframing.planning import GRID, Camera, largest_fov, plan_path
-from salvit360_nb.apps.reframing.rendering import reframe
+from salvit360_nb.apps.reframing.run import reframe
 from salvit360_nb.data.gaze import gaze_to_map
 from salvit360_nb.geometry.layout import Crop, Layout, Pose
 from salvit360_nb.geometry.sphere import lonlat_to_xyz, pixel_centres, xyz_to_lonlat
@@ -104,9 +103,9 @@ def test_the_camera_goes_as_near_to_a_subject_as_the_crop_allows():
 def test_the_view_is_narrowed_only_if_nobody_chose_it(pictures, tmp_path):
     source = cropped(tmp_path / "in.mp4", pictures[0], 13 / 32, 13 / 32)  # 67.5° wide
     out, options = tmp_path / "out.mp4", {"model": "equator", **QUICK}
-    with pytest.raises(ValueError, match=r"in\.mp4.*90°.*--fov 6[67](\.5)? or less") as refusal:
+    with pytest.raises(ValueError, match=r"in\.mp4.*90°.*`fov=6[67](\.5)?` or less") as refusal:
         reframe(source, out, fov=90, **options)
-    advised = str(refusal.value).split()[-3]
+    advised = str(refusal.value).split("`fov=")[1].split("`")[0]
     assert reframe(source, out, **options).keyframes.read_text().endswith(f",{advised}\n")
     assert reframe(source, tmp_path / "again.mp4", fov=advised, **options).video.exists()
 
@@ -145,7 +144,7 @@ def test_a_model_steers_an_upside_down_video_as_it_does_the_level_one(tmp_path):
     assert np.allclose(turned, level, atol=5)
 
 
-@pytest.mark.parametrize("moment", ["plan_path", "film", "read_planes"])
+@pytest.mark.parametrize("moment", ["plan_path", "render_path", "read_planes"])
 @pytest.mark.parametrize("event", ["replaced", "cut short", "removed"])
 def test_an_input_that_changes_is_refused(moment, event, pictures, tmp_path, monkeypatch):
     (folder := tmp_path / "out").mkdir()
@@ -153,7 +152,8 @@ def test_an_input_that_changes_is_refused(moment, event, pictures, tmp_path, mon
     options = {"model": "equator", "overwrite": True, **QUICK}
     reframe(source, folder / "flat.mp4", **options)
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    step = getattr(reframing, moment)
+    module = rendering if moment == "read_planes" else run
+    step = getattr(module, moment)
 
     def meddle(*arguments):
         if event == "replaced":
@@ -164,7 +164,7 @@ def test_an_input_that_changes_is_refused(moment, event, pictures, tmp_path, mon
             source.unlink()
         return step(*arguments)
 
-    monkeypatch.setattr(reframing, moment, meddle)
+    monkeypatch.setattr(module, moment, meddle)
     with pytest.raises(ValueError, match=r"in\.mp4: was changed"):
         reframe(source, folder / "flat.mp4", fov=60, **options)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before

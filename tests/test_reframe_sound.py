@@ -8,7 +8,7 @@ import pytest
 
 from footage import box, real, write_hdr, write_video
 from salvit360_nb.apps.reframing.keyframes import Keyframes
-from salvit360_nb.apps.reframing.rendering import film
+from salvit360_nb.apps.reframing.rendering import render_path
 from salvit360_nb.data.video.opening import open_video
 
 RATE = 48_000
@@ -52,7 +52,7 @@ def tag_ambisonic(path, order, channel_map):
 def filmed(source, out, *lons):
     """Film a second-long turn through these longitudes."""
     keys = Keyframes(np.linspace(0, 1, len(lons)), np.array([[lon, 0.0, 90] for lon in lons]))
-    film(open_video(source, "erp", "mono"), keys, out, (36, 64))
+    render_path(open_video(source, "erp", "mono"), keys, out, (36, 64))
     return out
 
 

@@ -9,6 +9,7 @@ __all__ = ['FIGURES', 'logistic_fit', 'agree', 'Entry', 'read_pairs', 'Agreement
 import hashlib
 import json
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from itertools import product
@@ -20,14 +21,16 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import least_squares
 from scipy.special import expit
 from scipy.stats import rankdata
+from torch import nn
 from tqdm import tqdm
 
 from ... import __version__
 from ..quality.psnr import METRICS, Scores
-from ..quality.report import SOURCES, Judge, cell
+from ..quality.report import SOURCES, PairScorer, Scoring, table_cell
 from ...data.storage import FolderFormat
 from ...data.tables import read_number, read_table
-from ...data.video.pairs import Reading
+from ...data.video.pairs import PairOptions
+from ...inference.predictor import Predictor
 
 # %% ../../../nbs/library/quality/5_opinions.ipynb #42db8f11
 _Array = NDArray[np.float64]
@@ -67,7 +70,7 @@ def agree(scores: ArrayLike, opinions: ArrayLike) -> Scores:
     return {"pairs": len(x), **dict(zip(FIGURES, map(float, figures), strict=True))}
 
 # %% ../../../nbs/library/quality/5_opinions.ipynb #208b4df4
-_SETTINGS = [field.name for field in fields(Reading)]
+_SETTINGS = [field.name for field in fields(PairOptions)]
 _COLUMNS = {
     "reference": ("reference", "ref"),
     "impaired": ("impaired", "distorted"),
@@ -83,7 +86,7 @@ class Entry(NamedTuple):
     reference: Path
     impaired: Path
     opinion: float
-    reading: dict[str, str]
+    opening: dict[str, str]
     sources: dict[str, Path]
 
 # %% ../../../nbs/library/quality/5_opinions.ipynb #6f62ff07
@@ -100,8 +103,8 @@ def read_pairs(path: Path | str) -> list[Entry]:
         }
         videos = files.pop("reference"), files.pop("impaired")
         opinion = read_number(row["score"], "score", place)
-        reading = {k: row[k].lower() for k in _SETTINGS if row.get(k)}
-        entries.append(Entry(place, *videos, opinion, reading, files))
+        opening = {k: row[k].lower() for k in _SETTINGS if row.get(k)}
+        entries.append(Entry(place, *videos, opinion, opening, files))
     if len(entries) < _FEWEST:
         raise ValueError(
             f"{path}: lists {len(entries)} pairs; a logistic fit needs {_FEWEST} or more"
@@ -132,7 +135,9 @@ class Agreement:
         ]
         for kind, rows in self.table.items():
             for metric, row in rows.items():
-                numbers = cell(row["pairs"], 0) + "".join(cell(row[name]) for name in FIGURES)
+                numbers = table_cell(row["pairs"], 0) + "".join(
+                    table_cell(row[name]) for name in FIGURES
+                )
                 lines.append(f"{kind:10}{metric.upper().replace('_', '-'):8}{numbers}")
         return "\n".join(lines + [f"left out {place}: {why}" for place, why in self.failed.items()])
 
@@ -140,26 +145,26 @@ class Agreement:
 _KEPT = FolderFormat("pair's scores", "scores.json", (), version=1)
 
 
-def _key(entry: Entry, judge: Judge, by_model: bool) -> str:
-    sources = {name: getattr(judge.scoring, name) for name in SOURCES} | entry.sources
+def _key(entry: Entry, scorer: PairScorer, by_model: bool) -> str:
+    sources = {name: getattr(scorer.scoring, name) for name in SOURCES} | entry.sources
     paths = [entry.reference, entry.impaired, *(Path(p) for p in sources.values() if p)]
     files = [
         file for path in paths for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
     ]
     stamps = [(file.resolve(), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-    model = by_model and ((p := judge.predictions.predictor).record, p.precision)
-    scoring = vars(judge.scoring) | sources | {"model": model}
-    facts = (__version__, stamps, replace(judge.reading, **entry.reading), scoring)
+    model = by_model and ((p := scorer.predictions.predictor).record, p.precision)
+    scoring = vars(scorer.scoring) | sources | {"model": model}
+    facts = (__version__, stamps, replace(scorer.opening, **entry.opening), scoring)
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
 
-def _score(entry: Entry, judge: Judge, kept: Path | None) -> dict[str, Any]:
+def _score(entry: Entry, scorer: PairScorer, kept: Path | None) -> dict[str, Any]:
     if kept:
         with suppress(OSError, ValueError):  # absent or unreadable: score it again
             return _KEPT.read(kept)["scores"]
-    pair = replace(judge.reading, **entry.reading).open(entry.reference, entry.impaired)
-    reports = dict(zip(judge.kinds, judge(pair, **entry.sources), strict=True))
-    read = reports[judge.kinds[0]]
+    pair = replace(scorer.opening, **entry.opening).open(entry.reference, entry.impaired)
+    reports = dict(zip(scorer.kinds, scorer(pair, **entry.sources), strict=True))
+    read = reports[scorer.kinds[0]]
     scores = {"reference": read.reference, "impaired": read.impaired}
     scores |= {
         part: {kind: getattr(r, part) for kind, r in reports.items()}
@@ -174,35 +179,82 @@ def _score(entry: Entry, judge: Judge, kept: Path | None) -> dict[str, Any]:
     return scores
 
 # %% ../../../nbs/library/quality/5_opinions.ipynb #71fc3edb
-def agreement(
-    pairs: Path | str,  # a CSV file of reference, impaired and score
-    *,
-    cache: Path | str | None = None,  # a folder that keeps each pair's scores between runs
-    progress: bool = True,
-    **options: Any,  # as for `quality`, but `weights` may name several: "none,random,saliency"
-) -> Agreement:
-    """Score every pair of a list, and compare each measure with the opinions."""
-    entries, judge, scored, failed = read_pairs(pairs), Judge(progress, **options), [], {}
-    predicts = set(judge.kinds) & set(SOURCES["result"]) and not judge.scoring.result
+def _agreement(pairs: Path | str, cache: Path | str | None, scorer: PairScorer) -> Agreement:
+    entries, scored, failed = read_pairs(pairs), [], {}
+    predicts = set(scorer.kinds) & set(SOURCES["result"]) and not scorer.scoring.result
     if predicts and not all("result" in entry.sources for entry in entries):
-        _ = judge.predictions.predictor  # a model that will not load is not one pair's fault
+        _ = scorer.predictions.predictor  # a model that will not load is not one pair's fault
     if cache:
         Path(cache).mkdir(parents=True, exist_ok=True)
-    for entry in tqdm(entries, "scoring", unit="pair", disable=not progress):
+    for entry in tqdm(entries, "scoring", unit="pair", disable=not scorer.progress):
         try:
             by_model = bool(predicts) and "result" not in entry.sources
-            kept = Path(cache, _key(entry, judge, by_model)) if cache else None
-            scored.append({"opinion": entry.opinion, **_score(entry, judge, kept)})
+            kept = Path(cache, _key(entry, scorer, by_model)) if cache else None
+            scored.append({"opinion": entry.opinion, **_score(entry, scorer, kept)})
         except (OSError, ValueError) as error:
             failed[entry.place] = str(error)
             warnings.warn(f"{entry.place}: {error}", stacklevel=2)
     if not scored:
         raise ValueError(f"{pairs}: no pair can be scored; the first: {failed[entries[0].place]}")
 
-    table: dict[str, dict[str, Scores]] = {kind: {} for kind in judge.kinds}
-    for kind, metric in product(judge.kinds, judge.scoring.metrics or METRICS):
+    table: dict[str, dict[str, Scores]] = {kind: {} for kind in scorer.kinds}
+    for kind, metric in product(scorer.kinds, scorer.scoring.metrics or METRICS):
         have = [pair for pair in scored if pair["mean"][kind][metric] is not None]
         table[kind][metric] = agree(
             [p["mean"][kind][metric] for p in have], [p["opinion"] for p in have]
         )
-    return Agreement(str(pairs), judge.scoring.sampling, table, scored, failed)
+    return Agreement(str(pairs), scorer.scoring.sampling, table, scored, failed)
+
+# %% ../../../nbs/library/quality/5_opinions.ipynb #ae37fc45
+def agreement(
+    pairs: Path | str,
+    *,
+    cache: Path | str | None = None,
+    weights: str | Sequence[str] | None = None,
+    result: Path | str | None = None,
+    gaze: Path | str | None = None,
+    head: Path | str | None = None,
+    model: Predictor | nn.Module | Path | str | None = None,
+    metrics: str | Sequence[str] | None = None,
+    sampling: str = Scoring.sampling,
+    chroma: bool = False,
+    fps: float = Scoring.fps,
+    prior: bool = True,
+    sigma_deg: float = Scoring.sigma_deg,
+    viewport_deg: float = Scoring.viewport_deg,
+    seed: int = Scoring.seed,
+    projection: str = "auto",
+    reference_projection: str | None = None,
+    impaired_projection: str | None = None,
+    stereo: str = "auto",
+    raw_size: str | None = None,
+    raw_fps: float | str | None = None,
+    raw_format: str | None = None,
+    impaired_raw_size: str | None = None,
+    impaired_raw_format: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
+    encoder: Path | str | None = None,
+    progress: bool = True,
+) -> Agreement:
+    """Score every pair of videos in a list, and compare each measure with people's opinions.
+
+    Args:
+        pairs: A CSV file with the columns reference, impaired and score, and five rows or more.
+            Columns named `result`, `gaze`, `head`, or after an option from `projection` to
+            `impaired_raw_format`, override that option for their row.
+        cache: A folder that keeps each pair's scores between runs.
+        weights: As for `quality`, but it may name several kinds: "none,random,saliency".
+
+    The other arguments are those of `salvit360_nb.quality`. Each reference is predicted once.
+
+    Returns:
+        An `Agreement`, whose `table[weights][metric]` holds PCC, SRCC, RMSE and MAE. A pair that
+        cannot be scored is left out with a warning, and listed in `failed`.
+
+    Raises:
+        ValueError: An option or the list is wrong, or no pair can be scored.
+        OSError: The list cannot be read, or the cache cannot be made.
+    """
+    options = {k: v for k, v in locals().items() if k not in ("pairs", "cache")}
+    return _agreement(pairs, cache, PairScorer(**options))
