@@ -265,9 +265,10 @@ def test_a_view_of_tsp_averages_noise_as_the_resampler_does(aim, dtype):
     have = layout.working_size((4000, 8000), 2 * np.tan(np.radians(aim[2] / 2)) / 64 / 1.25)
     noise = torch.randint(256, have, generator=torch.Generator().manual_seed(0))
     ours = rendering._View(layout, have, aim, size)(noise.to(dtype), torch.empty(0)).float()
-    view = ViewSet(((aim[1], 1),), aim[2], shift=aim[0] / 360)
-    theirs = Resampler(layout.whole, have, view.directions(64), view.step(64))(noise.float())
-    assert ours.std() < 1.25 * theirs.std()
+    xyz = ViewSet(((aim[1], 1),), aim[2], shift=aim[0] / 360).directions(64)[0]
+    steps = torch.stack([slope.norm(dim=-1) for slope in torch.gradient(xyz, dim=(0, 1))]).amax(0)
+    theirs = Resampler(layout.whole, have, xyz, steps)(noise.float())
+    assert ours.std().item() == pytest.approx(theirs.std().item(), rel=0.2)
 
 
 def test_a_large_tsp_source_does_not_alias_in_a_small_view_and_stays_in_place(world, tmp_path):

@@ -120,6 +120,8 @@ def _pixel_sizes(projection: Projection, have: Size) -> Tensor:  # [*_TABLE, 2]
 
 def _mipmapped(layout: Layout, have: Size, uv: Tensor, step: float) -> list[tuple[Tensor, _Box]]:
     """For each level and tile of a TSP view, its pixels' indices and a box; none if coarse."""
+    if not mip_levels(torch.tensor(step * have[0] / 2)):  # the front face is 2 high, at distance 1
+        return []
     size, stride = uv.shape[1:], max(max(uv.shape) // 256, 1)
     y, x = ((torch.arange(0, n, stride) + 0.5 - n / 2) * step for n in size)
     steps = step * (1 + x**2 + y[:, None] ** 2).rsqrt()  # pixels are closer away from the centre
