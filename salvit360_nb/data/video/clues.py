@@ -214,7 +214,7 @@ def _bars(grey: Tensor) -> int:
     return max(first, last) if (grey[:, [first + 2, -3 - last]] > 12).float().mean() > 0.4 else 0
 
 
-def is_flat(grey: Tensor, aspect: float = 2) -> bool:
+def is_flat(grey: Tensor) -> bool:
     """Whether a picture [H, W] plainly has neither seam nor poles."""
     small = thumbnail(grey)
     even = small - (small[:, -1:] - small[:, :1]) * torch.linspace(0, 1, 256)

@@ -196,7 +196,7 @@ def _projection(file: VideoFile, eyes: _Eyes, tag: str | None, cropped: bool, st
     doubt = None if tag else eyes.doubt()
     if not tag and eyes.greys and stereo == "mono" and not _has_erp_shape(file):
         doubt = doubt or f"its shape is {file.aspect:.2g}:1, not 2:1 (does it need `stereo`?)"
-    if tag and not cropped and eyes.vote(is_flat):
+    if tag and not cropped and eyes.vote(lambda grey, _: is_flat(grey)):
         doubt = "it looks flat, with no poles and sides that do not join"
     if doubt:
         advice = f"if it is a whole sphere, pass `projection={tag or '|'.join(PROJECTIONS)!r}`"
