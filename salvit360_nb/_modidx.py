@@ -221,7 +221,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'salvit360_nb.cli._began': ('library/cli.html#_began', 'salvit360_nb/cli.py'),
                                   'salvit360_nb.cli._demo': ('library/cli.html#_demo', 'salvit360_nb/cli.py'),
                                   'salvit360_nb.cli._evaluate': ('library/cli.html#_evaluate', 'salvit360_nb/cli.py'),
-                                  'salvit360_nb.cli._open': ('library/cli.html#_open', 'salvit360_nb/cli.py'),
                                   'salvit360_nb.cli._option': ('library/cli.html#_option', 'salvit360_nb/cli.py'),
                                   'salvit360_nb.cli._parser': ('library/cli.html#_parser', 'salvit360_nb/cli.py'),
                                   'salvit360_nb.cli._predict': ('library/cli.html#_predict', 'salvit360_nb/cli.py'),

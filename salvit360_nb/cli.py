@@ -323,19 +323,12 @@ def _demo(log: _Log, out: Path, **options: Any) -> int:
     return status
 
 # %% ../nbs/library/cli.ipynb #78a6b239
-def _open(data: str, options: dict[str, Any]) -> Any:
-    from salvit360_nb.data.datasets import open_dataset
-
-    return open_dataset(data, **_take(options, "sigma_deg", "projection", "stereo"))
-
-
 def _train(_: _Log, data: str, config: Sequence[tuple[str, Any]] = (), **options: Any) -> int:
-    dataset = _open(data, options)
     with redirect_stdout(sys.stderr):
         from salvit360_nb.inference.parallel import leave_processes
         from salvit360_nb.training.run import train
 
-        folder = train(dataset, config=dict(config), **options)
+        folder = train(data, config=dict(config), **options)
     if leave_processes() == 0:
         print(folder)
     return 0
@@ -344,7 +337,7 @@ def _train(_: _Log, data: str, config: Sequence[tuple[str, Any]] = (), **options
 def _evaluate(_: _Log, data: str, json: bool = False, **options: Any) -> int:
     from salvit360_nb.evaluation.report import evaluate
 
-    report = evaluate(_open(data, options), **options)
+    report = evaluate(data, **options)
     print(report.to_json() if json else report)
     return 0
 

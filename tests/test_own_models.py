@@ -86,6 +86,7 @@ def test_a_run_resumes_with_a_new_instance(data, tmp_path):
         train(data, tmp_path / "parts", Plain(width=4), epochs=3, resume=True, **FAST)
 
 
+@pytest.mark.slow
 def test_a_learner_takes_a_name_a_folder_or_a_loaded_model(data, tiny, tmp_path):
     for model, kind in [("gaze", "GazeModel"), (tiny, "Paver"), (load_model(tiny), "Paver")]:
         assert type(make_learner(model, data, progress=False).saliency_model).__name__ == kind

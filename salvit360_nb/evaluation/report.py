@@ -124,6 +124,9 @@ def evaluate(
     *,
     fps: float | None = None,
     prior: bool = True,
+    sigma_deg: float | None = None,
+    projection: str | None = None,
+    stereo: str | None = None,
     device: str = "auto",
     precision: str = "auto",
     encoder: Path | str | None = None,
@@ -138,6 +141,7 @@ def evaluate(
         protocol: "sphere", "salvit360", "paver" or "salient360".
         fps: Frames scored each second; by default, the rate at which the model was trained.
         prior: Keep the model's preference for the horizon, if it has one.
+        sigma_deg, projection, stereo: How to read the data; see `open_dataset`.
         device: "auto" is a CUDA GPU if there is one, else the CPU; or torch's name for a device.
         precision: "auto", "fp32", "bf16" or "int8"; see `Predictor`.
         encoder: A folder with the backbone's weights, instead of the Hugging Face hub.
@@ -153,7 +157,8 @@ def evaluate(
     """
     if protocol not in PROTOCOLS:
         raise ValueError(f"unknown protocol {protocol!r}; choose from {', '.join(PROTOCOLS)}")
-    data, chosen = open_dataset(data), PROTOCOLS[protocol]
+    data = open_dataset(data, sigma_deg=sigma_deg, projection=projection, stereo=stereo)
+    chosen = PROTOCOLS[protocol]
     if not (recordings := data.for_scoring()):
         raise ValueError(f"{data.name}: has no gaze or maps to score against; {EXPECTED}")
     predictor = as_predictor(model, device, precision, encoder)

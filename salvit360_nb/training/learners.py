@@ -44,12 +44,12 @@ class _Head(nn.Module):
 
     def __init__(self, model: SaliencyModel, recipe: Recipe, device: torch.device, mixed: bool):
         super().__init__()
-        self.head, self.run = model.trainable(), partial(model.run_head, recipe=recipe)
+        self.head, self.run_head = model.trainable(), partial(model.run_head, recipe=recipe)
         self.autocast = partial(torch.autocast, device.type, torch.bfloat16, enabled=mixed)
 
     def forward(self, batch: list[Features]) -> Tensor:
         with self.autocast():
-            return self.run([{name: x.float() for name, x in part.items()} for part in batch])
+            return self.run_head([{name: x.float() for name, x in part.items()} for part in batch])
 
 # %% ../../nbs/library/training/5_learner.ipynb #5a7dbd93
 class _Loaders(DataLoaders):  # type: ignore[misc]
