@@ -84,7 +84,7 @@ def test_paver_trains_on_one_unlabelled_video_and_salvit360_says_why_not(clip):
     learn = make_learner(paver(), clip.parent)
     learn.fit(1)
     assert list(learn.keep_best.history[0]) == ["train_loss"]
-    with pytest.raises(ValueError, match=r"no gaze to train on.*--model paver"):
+    with pytest.raises(ValueError, match=r"no gaze to train on.*model='paver'"):
         make_learner(salvit(), clip.parent)
 
 
@@ -227,7 +227,7 @@ def test_a_run_resumes_only_with_what_its_options_came_to(study, tmp_path):
         ("stereo", "mono", "tb"),
         ("precision", "fp32", "bf16"),
     ]:
-        with pytest.raises(ValueError, match=f"started with --{option} {was}, not {value};"):
+        with pytest.raises(ValueError, match=f"started with `{option}='{was}'`, not {value};"):
             run(**{option: value})
     assert (tmp_path / "training-state.safetensors").read_bytes() == before
     run(projection="erp", stereo="mono")
