@@ -25,6 +25,7 @@ from salvit360_nb.models.interface import (
     Features,
     Recipe,
     SaliencyModel,
+    Stored,
     keep_layers,
     normalise_for,
 )
@@ -197,12 +198,18 @@ class GazeModel(SaliencyModel):
         def encode(frames: Tensor) -> Features:
             tokens = self.encode(frames)
             return {
-                "tokens": tokens[-1],
-                "scores": self.shot_memory(self.last_layer(tokens)).scores,
+                "early": tokens[..., : -self.encoder.dim],
+                "last": tokens[..., -self.encoder.dim :],
             }
 
-        config = self.config
-        return {f"{config.backbone} {config.layers} {config.height} {config.cut}": encode}
+        return {f"{self.config.backbone} {self.config.layers} {self.config.height}": encode}
+
+    def clip_features(self, stored: Stored) -> Features:
+        scores, _ = self.shot_memory(self.last_layer(torch.stack(stored["last"])))
+        return {
+            "tokens": torch.cat([stored["early"][-1], stored["last"][-1]], -1),
+            "scores": scores,
+        }
 
     def run_head(self, batch: list[Features], recipe: Recipe) -> Tensor:  # [B, 1, H, W]
         return self._drawn(self.head(**batch[0]), MAP_SIZE, recipe.prior)[:, None]

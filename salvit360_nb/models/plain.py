@@ -54,7 +54,7 @@ class PlainModel(SaliencyModel):
         return self.module
 
     def feature_sets(self, recipe: Recipe) -> Encoders:
-        return {f"frames {self.size}": lambda clip: {"frames": convert(clip[-1], self.size)}}
+        return {f"frames {self.size}": lambda frames: {"frames": convert(frames, self.size)}}
 
     def run_head(self, batch: list[Features], recipe: Recipe) -> Tensor:  # [B, 1, H, W]
-        return self.decode(self._maps(batch[0]["frames"]))[:, None]
+        return self.decode(self._maps(batch[0]["frames"][:, -1]))[:, None]

@@ -103,7 +103,7 @@ class Paver(SaliencyModel):
 
     def feature_sets(self, recipe: Recipe) -> Encoders:
         read = f"{self.config.backbone} {self.encoder.height} {self.spherical}"
-        return {read: lambda frames: {"tokens": self.filled(self.encode(frames))}}
+        return {read: lambda frames: {"tokens": self.encode(frames)}}
 
     def run_head(self, batch: list[Features], recipe: Recipe) -> Tensor:  # [B, F, 1 + N, D]
         return self.fusion(batch[0]["tokens"])

@@ -25,6 +25,7 @@ from salvit360_nb.models.interface import (
     Features,
     Recipe,
     SaliencyModel,
+    Stored,
     keep_layers,
     load_backbone,
     normalise_for,
@@ -207,10 +208,13 @@ class SalViT360(SaliencyModel):
     def feature_sets(self, recipe: Recipe) -> Encoders:
         def encode(views: ViewSet, frames: Tensor) -> Features:
             grids = self.encoder(frames, views)
-            return {"tokens": self.filled(view_tokens(grids)), "grids": grids[-1]}
+            return {"tokens": view_tokens(grids), "grids": grids}
 
         read = f"{self.config.backbone} {self.config.layers} {self.config.side}"
         return {f"{read} {v}": partial(encode, v) for v in training_views(self.config, recipe)}
+
+    def clip_features(self, stored: Stored) -> Features:
+        return {"tokens": self.filled(stored["tokens"]), "grids": stored["grids"][-1]}
 
     def run_head(self, batch: list[Features], recipe: Recipe) -> Tensor:  # [B, sets, H, W]
         maps = self._maps(batch, training_views(self.config, recipe), MAP_SIZE)

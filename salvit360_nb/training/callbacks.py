@@ -37,7 +37,7 @@ class Plan:
 
     count: int  # of clips
     batch_size: int  # for each process
-    variants: int = 1
+    shuffled: Callable[[int], list[tuple[int, int]]]  # an epoch's pairs, from a seed
     seed: int = 0
     step: int = 0  # steps taken so far
     limit: float = math.inf  # stop after this many
@@ -52,13 +52,11 @@ class Plan:
 
     def __iter__(self) -> Iterator[list[tuple[int, int]]]:
         (epoch, first), (rank, world) = divmod(self.step, self.per_epoch), rank_and_world()
-        rng = torch.Generator().manual_seed(1_000_003 * self.seed + epoch)
-        order = torch.randperm(self.count, generator=rng)
-        variants = torch.randint(self.variants, (self.count,), generator=rng)
-        padded = order[torch.arange(math.ceil(self.count / world) * world) % self.count]
+        order = self.shuffled(1_000_003 * self.seed + epoch)
+        padded = torch.arange(math.ceil(self.count / world) * world) % self.count
         for batch in padded.split(self.batch_size * world)[first : first + len(self)]:
             self.step += 1
-            yield [(index, int(variants[index])) for index in batch[rank::world].tolist()]
+            yield [order[place] for place in batch[rank::world].tolist()]
 
 
 def validation_batches(count: int, batch_size: int) -> list[list[tuple[int, int]]]:

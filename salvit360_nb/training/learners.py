@@ -85,13 +85,14 @@ def _encoders(
 
 
 def _split(
-    data: DataSet, model: SaliencyModel, recipe: Recipe, encoders: Encoders, cache: FeatureCache
+    data: DataSet, model: SaliencyModel, recipe: Recipe, **encoding: Any
 ) -> tuple[Clips, Clips]:
-    clips = partial(Clips, encoders=encoders, cache=cache, need_truth=model.supervised)
+    clips = partial(Clips, join=model.clip_features, need_truth=model.supervised, **encoding)
     shape = (model.window, model.fps, model.step)
+    varied = {"mirror": recipe.mirror, "copies": recipe.copies, "seed": recipe.seed}
     training, held_out = data.train_valid(need_truth=model.supervised)
-    train = clips(training, *shape, recipe.stride or model.window, recipe.turns)
-    valid = clips(held_out, *shape, model.window)
+    train = clips(training, *shape, recipe.stride, recipe.turns, **varied)
+    valid = clips(held_out, *shape, recipe.stride and model.window)
     if not len(train):
         no_gaze = f"no gaze to train on; {EXPECTED}, or use `model='paver'`"
         raise ValueError(
@@ -111,7 +112,7 @@ def recipe_keywords(given: dict[str, Any]) -> dict[str, Any]:
 def _learner(
     model: SaliencyModel, recipe: Recipe, train: Clips, valid: Clips, head: _Head
 ) -> Learner:
-    plan = Plan(len(train), recipe.batch_size, recipe.turns * (1 + recipe.mirror), recipe.seed)
+    plan = Plan(len(train), recipe.batch_size, train.shuffled, recipe.seed)
     checks = validation_batches(len(valid), recipe.batch_size)
     loaders = DataLoader(train, batch_sampler=plan), DataLoader(valid, batch_sampler=checks)
 
@@ -151,6 +152,7 @@ def make_learner(
     patience: int | Literal["auto"] | None = "auto",
     turns: int | None = None,
     mirror: bool | None = None,
+    copies: int | None = None,
     stride: int | None = None,
     vac: str | None = None,
     vac_mask: bool | None = None,
@@ -182,7 +184,12 @@ def make_learner(
     join_processes(where := choose_device(device))
     precision = choose_precision(precision, where, model)
     encoders = _encoders(model, recipe, where, precision)
-    train, valid = _split(data, model, recipe, encoders, cache or FeatureCache())
+    encoding = {
+        "encoders": encoders,
+        "cache": cache or FeatureCache(),
+        "on_cpu": where.type == "cpu",
+    }
+    train, valid = _split(data, model, recipe, **encoding)
     head = _Head(model.to(where), recipe, where, uses_bf16(precision, where))
     learn = _learner(model, recipe, train, valid, head)
     learn.saliency_model, learn.recipe, learn.precision = model, recipe, precision

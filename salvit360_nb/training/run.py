@@ -128,6 +128,7 @@ def train(
     patience: int | Literal["auto"] | None = "auto",
     turns: int | None = None,
     mirror: bool | None = None,
+    copies: int | None = None,
     stride: int | None = None,
     vac: str | None = None,
     vac_mask: bool | None = None,
@@ -158,7 +159,8 @@ def train(
         lr, lr_decay, weight_decay: Adam's rate, what multiplies it after each epoch, and its decay.
         patience: Epochs without a better validation loss before stopping; None never stops.
         turns, mirror: How many turns of a clip to train on, and whether mirrored too.
-        stride: Frames from one clip to the next.
+        copies: How many of those forms each video is used in; each has to be encoded.
+        stride: Frames from one clip to the next; by default every frame with gaze ends a clip.
         vac, vac_mask: SalViT360's second view set ("shift", "wider", "count" or "none"), and
             whether to weigh it by the views' overlap.
         prior: Train with the model's preference for the horizon on.
