@@ -91,11 +91,11 @@ def test_paver_trains_on_one_unlabelled_video_and_salvit360_says_why_not(clip):
 def test_training_sees_the_features_that_prediction_does(study):
     model = salvit()
     clips = make_learner(model, study, **QUICK).dls.valid.dataset
-    recording, last = clips.ends[1]
+    recording, last = clips.ends[2]
     size = recording.video.projection.working_size(recording.video.size, model.step)
     frames = {frame.time: frame.picture(size) for frame in recording.video.frames(4)}
     grids = model.encode(torch.stack([frames[last - 0.25], frames[last]]))
-    features = clips[1, 0][0][0]
+    features = clips[2, 0][0][0]
     assert_close(features["tokens"], grids.mean((-2, -1)).half())
     assert_close(features["grids"], grids[-1].half())
 
@@ -121,29 +121,25 @@ def test_the_cache_is_shared_only_where_features_are_the_same(study, tmp_path):
 
     def new_entries(model=None, variant=0, **options):
         before = len(list(tmp_path.glob("cache/*")))
-        cache = FeatureCache(tmp_path / "cache")
+        cache, options = FeatureCache(tmp_path / "cache"), {"turns": 1, "mirror": False} | options
         learn = make_learner(model or salvit(), data, cache=cache, **QUICK | options)
         learn.dls.train.dataset[0, variant]
         return len(list(tmp_path.glob("cache/*"))) - before
 
     assert new_entries() == 2
     assert new_entries() == new_entries(salvit(depth=2, attention="joint"), vac="none", lr=1) == 0
+    assert new_entries(salvit(window=3)) == 0
     other_encoder = salvit()
     other_encoder.encoder.network.bn1.running_mean += 1
     for model in [
         salvit(side=40),
         salvit(views=TEN_VIEWS),
-        salvit(window=3),
         salvit(fps=8),
         other_encoder,
     ]:
         assert new_entries(model) == 2
-    assert (
-        new_entries(variant=1)
-        == new_entries(variant=1, turns=2)
-        == new_entries(precision="bf16")
-        == 2
-    )
+    assert new_entries(variant=1, mirror=True) == new_entries(precision="bf16") == 2
+    assert new_entries(variant=1, turns=2) == 4  # both copies
     shutil.copy(data / "scene-1.mp4", data / "scene-0.mp4")
     assert new_entries() == 2
 
@@ -155,8 +151,8 @@ def test_a_full_or_damaged_cache_changes_nothing(study, tmp_path):
         return learn.keep_best.history
 
     expected = result(FeatureCache(gigabytes=0))
-    assert result(FeatureCache(tmp_path, gigabytes=2e-4)) == expected
-    assert 0 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 2e5
+    assert result(FeatureCache(tmp_path, gigabytes=1e-3)) == expected
+    assert 0 < sum(path.stat().st_size for path in tmp_path.iterdir()) <= 1e6
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:900])
     assert result(FeatureCache(tmp_path)) == expected
