@@ -284,18 +284,19 @@ class Clips(BlockedClips):
         return found
 
     def _samples(self, batch: list[Request], decoding: _Decoding) -> list[Sample]:
-        entries, samples = self._entries(self._jobs(batch), decoding), []
-        for index, variant in batch:
-            (recording, last), parts = self.ends[index], []
+        entries = self._entries(self._jobs(batch), decoding)
+
+        def sample(request: Request) -> Sample:
+            (index, variant), parts = request, []
             for name in self.encoders:
                 rows = [(entries[(block, variant), name], row) for block, row in self._rows(index)]
-                parts.append(
-                    self.join({k: [entry[k][row] for entry, row in rows] for k in rows[0][0]})
-                )
+                parts.append(self.join({k: [x[k][row] for x, row in rows] for k in rows[0][0]}))
+            recording, last = self.ends[index]
             truth = recording.truth(last, level=True) or Truth(*torch.zeros(2, *MAP_SIZE))
             saliency, fixations = (augment(maps, variant, self.turns) for maps in truth)
-            samples.append((parts, saliency, fixations))
-        return samples
+            return parts, saliency, fixations
+
+        return list(in_order(sample, batch, min(torch.get_num_threads(), 8)))
 
     def load(self, batches: Iterable[list[Request]]) -> Generator[list[Sample]]:
         """The samples of each batch, whose frames are decoded ahead of their turn."""
