@@ -100,6 +100,9 @@ def write_video(
             frame.pts, frame.time_base = round(times[index] * 1000) if times else index, tick
             file.mux(stream.encode(frame))
         file.mux(stream.encode(None))
+    if codec == "libsvtav1" and sys.platform == "linux":
+        # Run as root, it gives this thread real-time priority, and every later child inherits that.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return path
 
 

@@ -116,7 +116,7 @@ def test_without_a_network_the_cache_or_a_folder_serves(tiny, tmp_path, monkeypa
     repo = f"timm/{BACKBONES['vit-ti16'][0]}"
     shutil.copy(huggingface_hub.try_to_load_from_cache(repo, "model.safetensors"), tmp_path)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
-    with pytest.raises(OSError, match=f"download https://huggingface.co/{repo}.*--encoder"):
+    with pytest.raises(OSError, match=f"download https://huggingface.co/{repo}.*`encoder`"):
         load_model(tiny)
     assert fingerprint(load_model(tiny, encoder=tmp_path)) == expected
 

@@ -141,7 +141,9 @@ def evaluate(
         protocol: "sphere", "salvit360", "paver" or "salient360".
         fps: Frames scored each second; by default, the rate at which the model was trained.
         prior: Keep the model's preference for the horizon, if it has one.
-        sigma_deg, projection, stereo: How to read the data; see `open_dataset`.
+        sigma_deg: The blur of maps that are made from gaze; by default, the data set's.
+        projection: Of every video, as for `predict`.
+        stereo: Of every video, as for `predict`.
         device: "auto" is a CUDA GPU if there is one, else the CPU; or torch's name for a device.
         precision: "auto", "fp32", "bf16" or "int8"; see `Predictor`.
         encoder: A folder with the backbone's weights, instead of the Hugging Face hub.
