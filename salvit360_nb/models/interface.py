@@ -11,7 +11,7 @@ import logging
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -92,7 +92,7 @@ class Recipe:
     stride: int | None = None  # frames between clips; by default, one for each labelled frame
     vac: str = "shift"  # "shift", "wider", "count" or "none"
     vac_mask: bool = True
-    prior: bool = True  # train with the model's prior on, as it will be used
+    prior: bool = True  # train with the model's prior on; if not, the model loses it
     lr_decay: float = 1.0  # multiplies the rate after each epoch
     seed: int = 0
 
@@ -157,6 +157,11 @@ class SaliencyModel(StreamingModel):
     def filled(self, frames: list[Tensor]) -> Tensor:  # [window, ...]
         """A clip's features, with copies of its first frame's in front if it is short."""
         return torch.stack(frames[:1] * (self.window - len(frames)) + frames)
+
+    def drop_prior(self) -> None:
+        """Set the config's `horizon` to 0, so that a model trained without its prior stays so."""
+        if hasattr(self.config, "horizon"):
+            self.config = replace(self.config, horizon=0.0)
 
     def trainable(self) -> nn.Module:
         """The part that holds every weight that learns."""

@@ -15,48 +15,35 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, default_collate
 
 from ..checkpoints import as_model, encoder_hash
 from ..data.datasets import EXPECTED, open_dataset
-from ..data.recordings import DataSet
-from ..geometry.resampling import convert
+from ..data.recordings import DataSet, Recording
 from ..inference.parallel import join_processes, rank_and_world
-from ..inference.runtime import choose_device, choose_precision, prepare, uses_bf16
+from ..inference.runtime import choose_device, choose_precision, half_type, prepare
 from ..metrics import cc, kld, nss, sim
 from ..models.interface import Encoders, Features, Recipe, SaliencyModel
-from ..render import overlay
-from .callbacks import FollowPlan, KeepBest, Mean, Plan, validation_batches
+from salvit360_nb.training.callbacks import (
+    EpochLoss,
+    FollowPlan,
+    KeepBest,
+    Mean,
+    Plan,
+    validation_batches,
+)
 from .clips import Clips, FeatureCache
-from ..viz.plots import Sheet, show
+from .loaders import ClipLoader
+from .loop import ClipLoss, Head, Progress, SaliencyLearner
+from ..viz.plots import Sheet
 
 with warnings.catch_warnings():  # fastai uses a deprecated part of torch as it is imported
     warnings.filterwarnings("ignore", "`torch.jit.script`")
-    from fastai.callback.core import Callback
     from fastai.callback.progress import ProgressCallback
     from fastai.data.core import DataLoaders
     from fastai.learner import Learner
     from fastai.optimizer import Adam
 
-# %% ../../nbs/library/training/5_learner.ipynb #b632c683
-class _Head(nn.Module):
-    """What fastai trains: from stored features to the head's output."""
-
-    def __init__(self, model: SaliencyModel, recipe: Recipe, device: torch.device, mixed: bool):
-        super().__init__()
-        self.head, self.run_head = model.trainable(), partial(model.run_head, recipe=recipe)
-        self.autocast = partial(torch.autocast, device.type, torch.bfloat16, enabled=mixed)
-
-    def forward(self, batch: list[Features]) -> Tensor:
-        with self.autocast():
-            return self.run_head([{name: x.float() for name, x in part.items()} for part in batch])
-
 # %% ../../nbs/library/training/5_learner.ipynb #5a7dbd93
-class _Loaders(DataLoaders):  # type: ignore[misc]
-    n_inp = 1  # the rest of a sample is its target
-    device: torch.device | None = None  # fastai would otherwise move the head to its own default
-
-
 def _metrics(model: SaliencyModel, recipe: Recipe, has_truth: bool) -> list[Mean]:
     def score(measure: Callable[..., Tensor], target: int, learn: Learner) -> Tensor:
         values = measure(model.scored_maps(learn.pred), learn.yb[target])
@@ -84,6 +71,22 @@ def _encoders(
     return {f"{name} {identity}": partial(on_device, encode) for name, encode in sets}
 
 
+def _why_no_clips(data: DataSet, model: SaliencyModel, training: list[Recording]) -> str:
+    usable = [r for r in data.recordings if r.labelled or not model.supervised]
+    names = ", ".join(recording.name for recording in (training or usable)[:3])
+    if training:
+        return (
+            f"the gaze of {names} falls on none of the frames that end a clip, at {model.fps:g} a "
+            "second; check its times, give it durations, or drop `stride`"
+        )
+    if usable:
+        return (
+            f"every usable video, such as {names}, is in valid/ or test/ or shares its scene with "
+            "one that is; put another scene in train/"
+        )
+    return f"has no gaze to train on; {EXPECTED}, or use `model='paver'`"
+
+
 def _split(
     data: DataSet, model: SaliencyModel, recipe: Recipe, **encoding: Any
 ) -> tuple[Clips, Clips]:
@@ -94,12 +97,13 @@ def _split(
     train = clips(training, *shape, recipe.stride, recipe.turns, **varied)
     valid = clips(held_out, *shape, recipe.stride and model.window)
     if not len(train):
-        no_gaze = f"no gaze to train on; {EXPECTED}, or use `model='paver'`"
-        raise ValueError(
-            f"{data.name}: has {no_gaze if model.supervised else 'no training videos'}"
-        )
+        raise ValueError(f"{data.name}: {_why_no_clips(data, model, training)}")
     if recipe.patience and not len(valid):
-        warnings.warn(f"{data.name}: nothing to validate on, so no early stopping", stacklevel=3)
+        warnings.warn(
+            f"{data.name}: nothing to validate on, so no early stopping, and the last epoch is "
+            "kept unmeasured; put a second scene, with gaze, in valid/",
+            stacklevel=3,
+        )
     return train, valid
 
 # %% ../../nbs/library/training/5_learner.ipynb #f5efc95d
@@ -110,35 +114,29 @@ def recipe_keywords(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _learner(
-    model: SaliencyModel, recipe: Recipe, train: Clips, valid: Clips, head: _Head
-) -> Learner:
-    plan = Plan(len(train), recipe.batch_size, train.shuffled, recipe.seed)
-    checks = validation_batches(len(valid), recipe.batch_size)
-    loaders = DataLoader(train, batch_sampler=plan), DataLoader(valid, batch_sampler=checks)
-
-    def mark_as_trained(_: Callback) -> None:
-        model.untrained = False
-        model.trained_on |= {recording.sha256 for recording in train.recordings}
-
-    def decay(callback: Callback) -> None:
-        callback.opt.set_hyper("lr", recipe.lr * recipe.lr_decay ** (plan.step // plan.per_epoch))
-
-    callbacks = [FollowPlan(plan, len(valid) > 0), KeepBest(head.head, recipe.patience)]
-    callbacks += [Callback(before_fit=mark_as_trained)]
-    callbacks += [Callback(before_train=decay)] * (recipe.lr_decay != 1)
-    learn = Learner(
-        _Loaders(*loaders),
+    model: SaliencyModel, recipe: Recipe, train: Clips, valid: Clips, device: torch.device
+) -> SaliencyLearner:
+    plan, head = (
+        Plan(len(train), recipe.batch_size, train.shuffled, recipe.seed),
+        Head(model, recipe),
+    )
+    dls = DataLoaders(*(ClipLoader(c, recipe.batch_size) for c in (train, valid)), device=device)
+    dls.train.batches, dls.valid.batches = plan, validation_batches(len(valid), recipe.batch_size)
+    has_truth = any(recording.labelled for recording in valid.recordings)
+    learn = SaliencyLearner(
+        dls,
         head,
-        partial(model.loss, recipe=recipe),
+        ClipLoss(model, recipe),
         partial(Adam, sqr_mom=0.999, eps=1e-8, wd=recipe.weight_decay),
         recipe.lr,
-        metrics=_metrics(model, recipe, any(r.labelled for r in valid.recordings)),
-        cbs=callbacks,
+        metrics=_metrics(model, recipe, has_truth) if len(valid) else [],
+        cbs=[FollowPlan(plan, len(valid) > 0), EpochLoss(), KeepBest(head.head, recipe.patience)],
         wd_bn_bias=True,
         train_bn=False,
     )
+    learn.saliency_model, learn.recipe = model, recipe
     learn.recorder.loss = Mean("loss", lambda learn: learn.loss)
-    return learn
+    return learn.remove_cb(ProgressCallback)
 
 # %% ../../nbs/library/training/5_learner.ipynb #74980036
 def make_learner(
@@ -162,8 +160,11 @@ def make_learner(
     device: str = "auto",
     precision: str = "auto",
     progress: bool = True,
-) -> Learner:
+) -> SaliencyLearner:
     """A fastai Learner that trains a model in place, after moving it to the device.
+
+    It has `dls.show_batch`, `lr_find`, `fit`, `fit_one_cycle`, `recorder.plot_loss`, `validate`,
+    `get_preds`, `show_results`, `summary`, `to_fp16` and `to_bf16`, and takes fastai's callbacks.
 
     Args:
         model: A name, a checkpoint folder, a `SaliencyModel`, or any `nn.Module` from ERP frames
@@ -190,28 +191,15 @@ def make_learner(
         "on_cpu": where.type == "cpu",
     }
     train, valid = _split(data, model, recipe, **encoding)
-    head = _Head(model.to(where), recipe, where, uses_bf16(precision, where))
-    learn = _learner(model, recipe, train, valid, head)
-    learn.saliency_model, learn.recipe, learn.precision = model, recipe, precision
-    learn.dls.device = where
-    if not progress or rank_and_world()[0]:
-        learn.remove_cb(ProgressCallback).logger = lambda row: None
-    return learn
+    learn = _learner(model.to(where), recipe, train, valid, where)
+    learn.precision = precision
+    if progress and rank_and_world()[0] == 0:
+        learn.add_cb(Progress())
+    else:
+        learn.logger = lambda row: None
+    return learn.to_half_type(half_type(precision, where))
 
 # %% ../../nbs/library/training/5_learner.ipynb #09e3720d
-@torch.no_grad()
-def show_predictions(learn: Learner, count: int = 3) -> Sheet:
+def show_predictions(learn: SaliencyLearner, count: int = 3) -> Sheet:
     """Predictions beside the truth, for clips from across the validation set."""
-    clips = learn.dls.valid.dataset if len(learn.dls.valid.dataset) else learn.dls.train.dataset
-    head, device, panels = learn.model.eval(), learn.dls.device, {}
-    for index in torch.linspace(0, len(clips) - 1, count).long().unique().tolist():
-        parts, truth, _ = default_collate([clips[index, 0]])
-        output = head([{name: x.to(device) for name, x in part.items()} for part in parts])
-        maps = learn.saliency_model.scored_maps(output)
-        picture, (recording, time) = convert(clips.frames(index)[-1], (240, 480)), clips.ends[index]
-        title = f"{recording.name} at {time:.2f} s"
-        panels[f"{title}: predicted"] = overlay(picture, maps[0].cpu(), grey=True)
-        panels[f"{title}: {'truth' if truth.any() else 'no gaze'}"] = overlay(
-            picture, truth[0], grey=True
-        )
-    return show(panels, columns=2)
+    return learn.show_results(max_n=count)

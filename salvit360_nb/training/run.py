@@ -8,6 +8,7 @@ __all__ = ['train']
 # %% ../../nbs/library/training/6_run.ipynb #5823c051
 import math
 from contextlib import nullcontext
+from copy import copy
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -63,8 +64,8 @@ def _check_folder(out: Path, model: object, resume: bool, overwrite: bool) -> bo
 # %% ../../nbs/library/training/6_run.ipynb #7b8a4a1d
 def _start(
     model: nn.Module | Path | str, encoder: Path | str | None, config: dict[str, Any] | None
-) -> tuple[SaliencyModel, str, object]:
-    """The model to train, its name, and what identifies it."""
+) -> tuple[SaliencyModel, str, str | None]:
+    """The model to train, its name, and its fingerprint unless it came as an object."""
     if isinstance(model, Path | str):
         loaded = load_model(model, encoder, **(config or {}))
         return loaded, Path(model).name, fingerprint(loaded)
@@ -73,8 +74,15 @@ def _start(
             "`config` and `encoder` are for a name or a folder; give them to load_model"
         )
     given = as_model(model)
-    record = describe(given)
-    return given, record["name"], [repr(given), record["config"], encoder_hash(given)]
+    return given, describe(given)["name"], None
+
+
+def _structure(model: SaliencyModel, prior: bool) -> list[object]:
+    """What identifies an object, both before and after it is trained."""
+    trained = copy(model)
+    if not prior:
+        trained.drop_prior()
+    return [repr(model), asdict(trained.config), encoder_hash(model)]
 
 
 def _describe(learn: "Learner", start: object) -> dict[str, Any]:
@@ -98,7 +106,7 @@ def _describe(learn: "Learner", start: object) -> dict[str, Any]:
 def _fit(learn: "Learner", epochs: int | None, steps: int | None) -> None:
     plan, epochs = learn.follow_plan.plan, epochs or (None if steps else 5)
     plan.limit = min(steps or math.inf, (epochs or math.inf) * plan.per_epoch)
-    left = math.ceil(plan.limit / plan.per_epoch) - plan.step // plan.per_epoch
+    left = math.ceil(plan.limit / plan.per_epoch) - plan.epochs
     learn.fit(left if plan.step < plan.limit else 0)
     learn.saliency_model.eval()
 
@@ -106,6 +114,7 @@ def _fit(learn: "Learner", epochs: int | None, steps: int | None) -> None:
 def _save(learn: "Learner", out: Path, notes: dict[str, Any], overwrite: bool) -> None:
     notes |= {"recipe": asdict(learn.recipe), "steps": learn.follow_plan.plan.step}
     notes["history"] = learn.keep_best.history + learn.keep_best.unfinished
+    notes["kept_epoch"] = learn.keep_best.kept["epoch"]
     save_model(learn.saliency_model, out, notes, overwrite=overwrite)
     with replacing(out / _PICTURE) as draft:
         show_predictions(learn).savefig(draft, bbox_inches="tight")
@@ -157,13 +166,14 @@ def train(
         config: Changes to the settings of a named or saved model, such as {"dropout": 0.1}.
         batch_size: Clips for each process.
         lr, lr_decay, weight_decay: Adam's rate, what multiplies it after each epoch, and its decay.
-        patience: Epochs without a better validation loss before stopping; None never stops.
+        patience: Epochs without a better validation loss before stopping on the best one, which
+            may be epoch 0, the starting head. None never stops, and keeps the last.
         turns, mirror: How many turns of a clip to train on, and whether mirrored too.
         copies: How many of those forms each video is used in; each has to be encoded.
         stride: Frames from one clip to the next; by default every frame with gaze ends a clip.
         vac, vac_mask: SalViT360's second view set ("shift", "wider", "count" or "none"), and
             whether to weigh it by the views' overlap.
-        prior: Train with the model's preference for the horizon on.
+        prior: Train with the model's preference for the horizon on. If not, the model loses it.
         sigma_deg, projection, stereo: How to read the data; see `open_dataset`.
         cache, cache_gb: A folder that keeps encoded features between runs, and its limit.
         encoder, device, precision, progress: As for `predict`.
@@ -179,9 +189,11 @@ def train(
         features = FeatureCache(cache or out / _CACHE, cache_gb)
         changes |= {"device": device, "precision": precision, "progress": progress}
         learn = make_learner(network, data, cache=features, **changes)
-        learn.add_cb(SaveState(out / _STATE, _describe(learn, start)))
+        identity = start or _structure(network, learn.recipe.prior)
+        learn.add_cb(SaveState(out / _STATE, _describe(learn, identity)))
         if resuming:
             learn.save_state.restore()
+            learn.mark_as_trained()
         _fit(learn, epochs, steps)
         if first:
             _save(learn, out, {"data": data.name, "started_from": name}, overwrite or resuming)
