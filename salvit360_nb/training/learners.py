@@ -22,7 +22,7 @@ from ..data.datasets import EXPECTED, open_dataset
 from ..data.recordings import DataSet
 from ..geometry.resampling import convert
 from ..inference.parallel import join_processes, rank_and_world
-from ..inference.runtime import choose_device, choose_precision, prepare, uses_bf16
+from ..inference.runtime import choose_device, choose_precision, half_type, prepare
 from ..metrics import cc, kld, nss, sim
 from ..models.interface import Encoders, Features, Recipe, SaliencyModel
 from ..render import overlay
@@ -190,7 +190,7 @@ def make_learner(
         "on_cpu": where.type == "cpu",
     }
     train, valid = _split(data, model, recipe, **encoding)
-    head = _Head(model.to(where), recipe, where, uses_bf16(precision, where))
+    head = _Head(model.to(where), recipe, where, half_type(precision, where) == torch.bfloat16)
     learn = _learner(model, recipe, train, valid, head)
     learn.saliency_model, learn.recipe, learn.precision = model, recipe, precision
     learn.dls.device = where
