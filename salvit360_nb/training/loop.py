@@ -29,9 +29,9 @@ with warnings.catch_warnings():  # fastai uses a deprecated part of torch as it 
     from fastai.callback.core import Callback
     from fastai.callback.fp16 import MixedPrecision
     from fastai.callback.hook import PrettyString  # importing this module adds `summary`
-    from fastai.callback.progress import ProgressCallback, format_time, progress_bar
+    from fastai.callback.progress import ProgressCallback, progress_bar
     from fastai.callback.tracker import TerminateOnNaNCallback
-    from fastai.learner import Learner
+    from fastai.learner import Learner, format_time
 
 # %% ../../nbs/library/training/8_loop.ipynb #5514d90f
 class Head(nn.Module):
