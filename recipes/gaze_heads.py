@@ -52,7 +52,7 @@ HEADS = {
     "gaze": Head(
         GazeModel,
         GazeConfig(sigma_deg=3.0, beta=0.0, gamma=0.0),
-        {name: getattr(GazeConfig, name) for name in ("sigma_deg", "beta", "gamma")},
+        {name: getattr(GazeConfig, name) for name in ("sigma_deg", "beta", "gamma", "horizon")},
         collages=3000,
         frames=1,
         recipe={"epochs": 6, "batch_size": 8, "lr": 1.5e-3, "lr_decay": 0.55, **SCHEDULE},
@@ -60,7 +60,7 @@ HEADS = {
     "salvit360": Head(
         SalViT360,
         COMPACT,
-        {"sigma_deg": 6.0},
+        {"sigma_deg": 6.0, "horizon": GazeConfig.horizon},
         collages=1200,
         frames=COMPACT.window,
         recipe={"epochs": 5, "batch_size": 4, "lr": 1e-3, "lr_decay": 0.5, **SCHEDULE},

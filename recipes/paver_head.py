@@ -32,10 +32,9 @@ def main() -> None:
     )
     model = Paver()
     learn = make_learner(model, data, lr=LR, precision="fp32")
-    before = list(learn.validate())
     learn.fit(EPOCHS)
 
-    rows = [before, *(row[1:] for row in learn.recorder.values)]
+    rows = [row | {"loss": row["valid_loss"]} for row in learn.keep_best.history]
     names = ["loss", "temporal", "spatial", "global", "spread"]
     notes = {
         "trained_on": TRAIN,
@@ -45,9 +44,7 @@ def main() -> None:
         "epochs": EPOCHS,
         "lr": LR,
         "seed": SEED,
-        "unseen_by_epoch": {
-            name: [float(f"{row[i]:.4g}") for row in rows] for i, name in enumerate(names)
-        },
+        "unseen_by_epoch": {name: [float(f"{row[name]:.4g}") for row in rows] for name in names},
     }
     save_model(model, args.out, notes, dtype=torch.float16)
 

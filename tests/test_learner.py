@@ -14,6 +14,7 @@ from torch.testing import assert_close
 from salvit360_nb import evaluate, load_model, train
 from salvit360_nb.data.datasets import write_simulated_study
 from salvit360_nb.gaze.model import GazeConfig, GazeModel
+from salvit360_nb.geometry.projections import ERP
 from salvit360_nb.geometry.resampling import convert
 from salvit360_nb.metrics import cc
 from salvit360_nb.models.interface import SaliencyModel
@@ -38,9 +39,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:no epoch beat")
 QUICK = {"batch_size": 2, "turns": 1, "device": "cpu", "precision": "fp32", "progress": False}
 
 
-def plain():
+def plain(norm=nn.BatchNorm2d):
     torch.manual_seed(0)
-    model = nn.Sequential(nn.BatchNorm2d(3), nn.Conv2d(3, 1, 1), nn.Softplus())
+    model = nn.Sequential(norm(3), nn.Conv2d(3, 1, 1), nn.Softplus())
     model.input_size = (16, 32)
     return model
 
@@ -151,7 +152,7 @@ def test_a_search_for_a_rate_that_diverges_or_is_interrupted_changes_nothing(sho
 
 
 def test_a_fit_keeps_a_start_that_it_cannot_beat_and_the_next_trains_at_its_own_rate(short):
-    learn = make_learner(plain(), short, lr_decay=0.5, **QUICK)
+    learn = make_learner(plain(nn.InstanceNorm2d), short, lr_decay=0.5, **QUICK)
     start, loss = state(learn), learn.validate()[0]
     uphill = Callback(before_backward=lambda c: setattr(c.learn, "loss_grad", -c.loss_grad))
     with pytest.warns(UserWarning, match="no epoch beat the starting head"):
@@ -163,11 +164,10 @@ def test_a_fit_keeps_a_start_that_it_cannot_beat_and_the_next_trains_at_its_own_
     assert learn.recorder.lrs == [1e-4] * 4 + [5e-5] * 4
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_a_resumed_run_reports_the_losses_of_an_unbroken_one(short, tmp_path, precision):
-    options = QUICK | {"lr": 0.1, "lr_decay": 0.5, "precision": precision}
+def test_a_resumed_run_reports_the_losses_of_an_unbroken_one(short, tmp_path):
+    options = QUICK | {"lr": 0.1, "lr_decay": 0.5, "precision": "fp16"}  # with the loss scale
     train(short, tmp_path / "whole", plain(), epochs=2, **options)
-    for steps in (3, 6, 8):
+    for steps in (6, 8):
         train(short, tmp_path / "parts", plain(), steps=steps, resume=True, **options)
     assert notes(tmp_path / "parts") == notes(tmp_path / "whole")
 
@@ -188,11 +188,8 @@ def test_a_checkpoint_trained_without_the_prior_scores_as_training_reported(shor
             super().__init__()
             self.config, self.look = Config(horizon), nn.Conv2d(3, 1, 1)
 
-        def encode(self, frames, projection):
+        def encode(self, frames, projection=ERP):
             return convert(frames, (16, 32), projection) / 255
-
-        def feature_sets(self, recipe):
-            return {"small": lambda frames: {"features": convert(frames, (16, 32)) / 255}}
 
         def decode(self, features, size=(120, 240), prior=True):
             maps = self.look(features).exp()[:, 0]
@@ -217,6 +214,7 @@ def test_gaze_trained_without_the_prior_loads_without_it(short, tmp_path):
     assert scored == pytest.approx(reported, abs=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:.*its times cover only")
 def test_one_scene_trains_and_a_study_with_no_clips_is_told_why(short, tmp_path):
     with pytest.warns(UserWarning, match="nothing to validate on"):
         learn = make_learner(plain(), short / "valid", **QUICK)

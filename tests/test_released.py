@@ -107,7 +107,7 @@ def test_the_training_state_resumes_to_the_weights_of_an_unbroken_run(released):
     options = {"batch_size": 1, "epochs": 2, "precision": "fp32", "device": "cpu"}
     (first,) = notes(folder)["history"]
     train(data, folder, released / "start", resume=True, progress=False, **options)
-    assert (notes(folder)["steps"], notes(folder)["history"][0]) == (8, first)
+    assert (notes(folder)["steps"], notes(folder)["history"][0]) == (8, {"epoch": 1} | first)
 
     whole = train(data, released / "whole", released / "start", progress=False, **options)
     weights = [load_file(each / "model.safetensors") for each in (folder, whole)]

@@ -83,7 +83,7 @@ def test_each_kind_of_vac_trains(study, vac):
 def test_paver_trains_on_one_unlabelled_video_and_salvit360_says_why_not(clip):
     learn = make_learner(paver(), clip.parent)
     learn.fit(1)
-    assert list(learn.keep_best.history[0]) == ["train_loss"]
+    assert list(learn.keep_best.history[0]) == ["epoch", "train_loss"]
     with pytest.raises(ValueError, match=r"no gaze to train on.*model='paver'"):
         make_learner(salvit(), clip.parent)
 
@@ -311,7 +311,7 @@ def test_two_processes_train_and_score_as_one_with_both_batches(study, tmp_path)
     assert done.stdout.split() == [str(tmp_path / "two")]
 
     one, two = (notes(tmp_path / name)["history"] for name in ("one", "two"))
-    assert len(two) == 2
+    assert [row["epoch"] for row in two] == [0, 1, 2]
     for row, expected in zip(two, one, strict=True):  # three clips, so the shares are uneven
         assert row == pytest.approx(expected, abs=2e-3)
     assert_close(weights(tmp_path / "two"), weights(tmp_path / "one"), atol=5e-4, rtol=0)
