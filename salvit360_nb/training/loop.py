@@ -202,7 +202,7 @@ class SaliencyLearner(_Fitting):
 
     @torch.no_grad()
     def show_results(self, ds_idx: int = 1, dl: ClipLoader | None = None, max_n: int = 3) -> Sheet:
-        """Predictions beside the truth, from across the validation clips, or else the training's."""
+        """Predictions beside the truth, from across the validation clips if there are any."""
         loader = self.dls[ds_idx] if dl is None else dl
         loader, head = loader if len(loader.dataset) else self.dls.train, self.model.eval()
         return loader.show_predicted(lambda x: self.saliency_model.scored_maps(head(x)), max_n)
@@ -213,7 +213,7 @@ class SaliencyLearner(_Fitting):
         return PrettyString(f"The head of {type(self.saliency_model).__name__}\n{layers}")
 
     def to_half_type(self, half_type: torch.dtype | None, **scaling: Any) -> Self:
-        """Run the head in float16 or bfloat16, or with None in float32; the encoder stays as it is."""
+        """Run the head in float16 or bfloat16, or with None in float32."""
         self.remove_cb(MixedPrecision).model.half_type = half_type
         vars(self).pop("scaler", None)
         if half_type == torch.float16:
