@@ -93,6 +93,10 @@ def save_model(
     return Path(folder)
 
 # %% ../nbs/library/training/2_checkpoints.ipynb #2f22a58d
+def _absent(config: Any) -> dict[str, Any]:
+    return getattr(config, "absent", {})
+
+
 def _changed(config: Any, changes: dict[str, Any]) -> Any:
     old = asdict(config)
     new = {k: v.item() if isinstance(v, np.generic) else v for k, v in changes.items()}
@@ -100,15 +104,15 @@ def _changed(config: Any, changes: dict[str, Any]) -> Any:
         from pydantic import TypeAdapter
 
         try:
-            kind = get_type_hints(type(config))[name]
+            usual, kind = old[name], get_type_hints(type(config))[name]
             text = json.dumps(value, default=asdict, allow_nan=False)
             TypeAdapter(kind).validate_json(text, strict=True)
         except KeyError:
             raise ValueError(f"cannot set {name}; the settings are {', '.join(old)}") from None
         except (TypeError, ValueError) as error:
-            usual = f"give a value such as {json.dumps(old[name])}"
+            example = f"give a value such as {json.dumps(usual)}"
             choices = ", ".join(choice for choice in get_args(kind) if isinstance(choice, str))
-            advice = f"choose from {choices}" if choices else usual
+            advice = f"choose from {choices}" if choices else example
             raise ValueError(f"cannot set {name} to {value!r}; {advice}") from error
     return replace(config, **new)
 
@@ -124,7 +128,7 @@ def _built(name: Path | str, manifest: dict[str, Any], encoder: Any, changes: An
         )
     try:
         kind = MODELS[manifest["architecture"]]
-        config = type(kind.config)(**manifest["config"])
+        config = type(kind.config)(**_absent(kind.config) | manifest["config"])
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{name}: damaged checkpoint ({error}); copy or save it again") from error
     with torch.random.fork_rng(devices=[]):  # building a model draws numbers; loading should not
@@ -186,10 +190,9 @@ def load_model(
         raise ValueError("with `into`, give the settings to your class as you make the model")
     else:
         model = as_model(into() if isinstance(into, type) else into)
-        if json.loads(json.dumps(asdict(model.config))) != manifest.get("config"):
-            raise ValueError(
-                f"{name}: was saved with the config {manifest.get('config')}; use that"
-            )
+        saved = _absent(model.config) | manifest.get("config", {})
+        if json.loads(json.dumps(asdict(model.config))) != saved:
+            raise ValueError(f"{name}: was saved with the config {saved}; use that")
     _fill(model, folder, manifest)
     return _unwrapped(model).eval()
 
@@ -226,7 +229,9 @@ def _behaviour(model: SaliencyModel) -> list[list[float]]:
 def fingerprint(model: SaliencyModel) -> str:
     """A hash that changes whenever a model's config, weights or own code do."""
     name = type(_unwrapped(model)).__name__
-    return weights_hash(model, name, asdict(model.config), *_behaviour(model))
+    absent = _absent(model.config).items()
+    config = {k: v for k, v in asdict(model.config).items() if (k, v) not in absent}
+    return weights_hash(model, name, config, *_behaviour(model))
 
 
 def encoder_hash(model: SaliencyModel) -> str:

@@ -84,7 +84,8 @@ _OPTIONS |= {  # of training
     "resume": _switch("continue the run in FOLDER"),
     "batch-size": _option("N", "clips for each process (default: the model's own)", int),
     "lr": _option("RATE", "learning rate (default: the model's own)", float),
-    "vac": _option("KIND", "shift (the default), wider, count or none"),
+    "vac": _option("KIND", "ten, shift, wider, count or none (default: the model's own)"),
+    "stride": _option("N", "frames between clips (default: a clip for each labelled frame)", int),
     "no-vac-mask": _switch("do not weigh VAC by the views' overlap", "vac_mask"),
     "set": _option(
         "NAME=VALUE", "change a model setting; repeatable", _setting, action="append", dest="config"
@@ -149,7 +150,9 @@ def _parser() -> argparse.ArgumentParser:
             "-o", "--out", **_option("DIR", "default: results", Path, default="results")
         )
 
-    options = "epochs steps resume overwrite batch-size lr vac no-vac-mask set cache cache-gb"
+    options = (
+        "epochs steps resume overwrite batch-size lr stride vac no-vac-mask set cache cache-gb"
+    )
     train = command(
         "train",
         _train,

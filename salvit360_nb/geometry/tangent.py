@@ -96,8 +96,10 @@ def view_weights(views: ViewSet, size: Size) -> Tensor:  # [T, H, W]
 
 # %% ../../nbs/1_sphere/4_tangent_views.ipynb #d3890e92
 @built_once
-def _blender(views: ViewSet, side: int, size: Size, device: torch.device) -> tuple[Tensor, Tensor]:
-    weights = view_weights(views, size)
+def _blender(
+    views: ViewSet, side: int, size: Size, tent: bool, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    weights = view_weights(views, size) if tent else view_weights(views, size).sign()
     overlap = (weights > 0).sum(0)
     if overlap.min() == 0:
         raise ValueError(f"{views} leaves part of the sphere unseen; widen or add views")
@@ -112,13 +114,14 @@ def blend_views(
     pictures: Tensor,  # [..., T, C, side, side]
     views: ViewSet,
     size: Size,  # of the result
+    tent: bool = True,  # False averages the views plainly
 ) -> Tensor:  # [..., C, H, W]
     """Blend tangent views into ERP pictures, differentiably."""
     *batch, count, channels, _, side = pictures.shape
     if count != len(views):
         raise ValueError(f"got {count} pictures for a set of {len(views)} views")
     side = min(side, math.ceil(2 * views.half_width * size[0] / math.pi))  # no finer than the ERP
-    grid, weights = _blender(views, side, size, pictures.device)
+    grid, weights = _blender(views, side, size, tent, pictures.device)
     pictures = pictures.to(torch.promote_types(pictures.dtype, torch.float32))
     stack = shrink(pictures.flatten(0, -4), (side, side)).unflatten(0, (-1, count))
     stack = stack.transpose(1, 2).flatten(2, 3)  # [B, C, T·side, side]

@@ -17,21 +17,28 @@ from ..geometry.tangent import TEN_VIEWS, ViewSet, view_weights
 from ..metrics import cc, kld, standardise
 
 # %% ../../nbs/3_salvit360/4_vac_loss.ipynb #40fdaedb
-def selective_mse(prediction: Tensor, truth: Tensor, fixations: Tensor) -> Tensor:  # [...]
+def selective_mse(
+    prediction: Tensor, truth: Tensor, fixations: Tensor, weights: Tensor | None = None
+) -> Tensor:  # [...]
     """The squared error of standardised maps, averaged over the fixated pixels."""
-    errors, fixated = (standardise(prediction) - standardise(truth)).square(), fixations > 0
+    errors = (standardise(prediction, weights) - standardise(truth, weights)).square()
+    fixated = fixations > 0
     return (errors * fixated).sum((-2, -1)) / fixated.sum((-2, -1)).clamp(min=1)
 
 
-def supervised_loss(prediction: Tensor, truth: Tensor, fixations: Tensor) -> Tensor:  # [...]
+def supervised_loss(
+    prediction: Tensor, truth: Tensor, fixations: Tensor, by_area: bool = True
+) -> Tensor:  # [...]
     """Equation 2, for maps [..., H, W]."""
-    distribution = kld(prediction, truth) + 1 - cc(prediction, truth)
-    return distribution + 0.005 * selective_mse(prediction, truth, fixations)
+    weights = None if by_area else prediction.new_ones(())
+    distribution = kld(prediction, truth, weights) + 1 - cc(prediction, truth, weights)
+    return distribution + 0.005 * selective_mse(prediction, truth, fixations, weights)
 
 # %% ../../nbs/3_salvit360/4_vac_loss.ipynb #37778023
 def augmented_views(views: ViewSet, augmentation: str) -> ViewSet:
-    """The second view set for VAC: "shift", "wider" or "count"."""
+    """The second view set for VAC: "ten", "shift", "wider" or "count"."""
     choices = {
+        "ten": replace(TEN_VIEWS, shift=views.shift + 0.5),
         "shift": replace(views, shift=views.shift + 0.5),
         "wider": replace(views, fov_deg=min(1.5 * views.fov_deg, (views.fov_deg + 180) / 2)),
         "count": ViewSet() if len(views) == len(TEN_VIEWS) else TEN_VIEWS,
@@ -43,14 +50,19 @@ def augmented_views(views: ViewSet, augmentation: str) -> ViewSet:
 # %% ../../nbs/3_salvit360/4_vac_loss.ipynb #1a14a7c4
 @built_once
 def overlap_mask(views: ViewSet, size: Size) -> Tensor:  # [H, W]
-    """The exponential of the number of views over each pixel, scaled to a peak of 1."""
+    """From 1 where the fewest views overlap, to e where the most do."""
     count = (view_weights(views, size) > 0).sum(0)
-    return (count - count.max()).exp()
+    extra = count - count.min()
+    return (extra / extra.max().clamp(min=1)).exp()
 
 
-def vac_loss(first: Tensor, second: Tensor, mask: Tensor | None = None) -> Tensor:  # [...]
+def vac_loss(
+    first: Tensor, second: Tensor, mask: Tensor | None = None, by_area: bool = True
+) -> Tensor:  # [...]
     """Equation 1, for the maps [..., H, W] from two view sets."""
-    weights = None if mask is None else mask * erp_latitudes(len(mask)).cos()
+    weights = torch.ones(first.shape[-2:]) if mask is None else mask
+    if by_area:
+        weights = weights * erp_latitudes(len(weights)).cos().to(weights.device)
     return kld(second, first, weights) + 1 - cc(first, second, weights)
 
 # %% ../../nbs/3_salvit360/4_vac_loss.ipynb #03503284
@@ -59,12 +71,13 @@ class SalViTLoss:
     """The training loss, for maps [B, sets, H, W] from one view set or two."""
 
     masked_for: ViewSet | None = None  # whose overlap weighs VAC; None for no mask
+    by_area: bool = True  # False counts every ERP pixel alike, as the paper does
 
     def __call__(self, maps: Tensor, truth: Tensor, fixations: Tensor) -> Tensor:
         with torch.autocast(maps.device.type, enabled=False):
-            loss = supervised_loss(maps[:, 0], truth, fixations)
+            loss = supervised_loss(maps[:, 0], truth, fixations, self.by_area)
             if maps.shape[1] == 2:
                 size, views = (maps.shape[2], maps.shape[3]), self.masked_for
                 mask = None if views is None else overlap_mask(views, size)
-                loss = loss + vac_loss(maps[:, 0], maps[:, 1], mask)
+                loss = loss + vac_loss(maps[:, 0], maps[:, 1], mask, self.by_area)
             return loss.mean()

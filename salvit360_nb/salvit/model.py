@@ -8,10 +8,10 @@ __all__ = ['SalViTConfig', 'training_views', 'ViewEncoder', 'view_tokens', 'SalV
 # %% ../../nbs/3_salvit360/5_model.ipynb #fe36ebc2
 from collections import deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 import torch
 from torch import Tensor, nn
@@ -57,6 +57,11 @@ class SalViTConfig:
     layers: tuple[int, ...] = ()  # join the outputs of these blocks of a ViT; by default, its last
     sigma_deg: float = 0.0  # blur the map by this much
     horizon: float = 0.0  # multiply it by this power of the equator band, unless the prior is off
+    tent: bool = False  # blend the views with tent weights, instead of averaging them plainly
+    by_area: bool = False  # weigh each pixel by its area in the losses
+    second_set: Literal["ten", "shift", "wider", "count"] = "ten"  # the recipe's `vac`
+
+    absent: ClassVar[dict[str, Any]] = {"tent": True, "by_area": True, "second_set": "shift"}
 
     def __post_init__(self) -> None:
         for name in ("views", "late_fusion"):
@@ -136,6 +141,7 @@ class SalViTHead(nn.Module):
         ]
         self.blocks, self.decoder = nn.Sequential(*blocks, nn.LayerNorm(dim)), Decoder(dim)
         self.frames = 1 if config.attention == "spatial" else config.window  # that can matter
+        self.tent = config.tent
 
     def forward(
         self,
@@ -146,7 +152,8 @@ class SalViTHead(nn.Module):
     ) -> Tensor:  # [B, H, W]
         tokens = self.blocks(self.adapt(tokens[:, -self.frames :]) + self.embedding(views))
         grids = self.adapt(grids.movedim(2, -1)).movedim(-1, 2)
-        return to_density(blend_views(self.decoder(grids, tokens[:, -1]), views, size)[:, 0])
+        pictures = self.decoder(grids, tokens[:, -1])
+        return to_density(blend_views(pictures, views, size, self.tent)[:, 0])
 
 # %% ../../nbs/3_salvit360/5_model.ipynb #9726aa7a
 class SalViT360(SaliencyModel):
@@ -154,7 +161,7 @@ class SalViT360(SaliencyModel):
 
     config: SalViTConfig = SalViTConfig()
     encoder: ViewEncoder
-    block, low_precision, recipe = 4, True, Recipe()
+    block, low_precision, recipe = 4, True, Recipe(vac=config.second_set)
 
     def __init__(
         self,
@@ -163,7 +170,7 @@ class SalViT360(SaliencyModel):
         pretrained: bool = True,
     ) -> None:
         super().__init__()
-        self.config = config
+        self.config, self.recipe = config, replace(self.recipe, vac=config.second_set)
         self.encoder = ViewEncoder(config, encoder, pretrained)
         self.head = SalViTHead(config, self.encoder.channels)
         self.view_sets = [config.views, *([config.late_fusion] if config.late_fusion else [])]
@@ -221,7 +228,8 @@ class SalViT360(SaliencyModel):
         return torch.stack([self._drawn(each, MAP_SIZE, recipe.prior) for each in maps], 1)
 
     def loss(self, output: Tensor, truth: Tensor, fixations: Tensor, recipe: Recipe) -> Tensor:
-        return SalViTLoss(self.config.views if recipe.vac_mask else None)(output, truth, fixations)
+        masked_for = self.config.views if recipe.vac_mask else None
+        return SalViTLoss(masked_for, self.config.by_area)(output, truth, fixations)
 
     def reports(self, recipe: Recipe) -> dict[str, Callable[[Tensor], Tensor]]:
         return {} if recipe.vac == "none" else {"disagree": lambda m: 1 - cc(m[:, 0], m[:, 1])}
