@@ -1,6 +1,6 @@
 """How far a SalViT360 checkpoint's maps depend on its view set, on a data set's test videos.
 
-Disagreement is 1 - CC between the maps from its own views and those from each of VAC's three
+Disagreement is 1 - CC between the maps from its own views and those from each of VAC's four
 augmented sets, averaged over frames and then over videos.
 """
 
@@ -16,7 +16,7 @@ from salvit360_nb.inference.predictor import Settings
 from salvit360_nb.metrics import cc
 from salvit360_nb.salvit.losses import augmented_views
 
-KINDS = ("shift", "wider", "count")
+KINDS = ("ten", "shift", "wider", "count")
 
 
 def disagreement(first: Predictor, second: Predictor, recording: Recording) -> float:
@@ -33,7 +33,7 @@ def main() -> None:
     args = parser.parse_args()
     recordings = open_dataset(args.data).held_out()
 
-    print("| Checkpoint |", " | ".join(KINDS), "|\n| --- | --- | --- | --- |")
+    print("| Checkpoint |", " | ".join(KINDS), "|\n| --- |" + " --- |" * len(KINDS))
     for folder in args.checkpoints:
         own, cells = Predictor(folder), []
         for kind in KINDS:

@@ -226,6 +226,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                   'salvit360_nb.cli._option': ('library/cli.html#_option', 'salvit360_nb/cli.py'),
                                   'salvit360_nb.cli._parser': ('library/cli.html#_parser', 'salvit360_nb/cli.py'),
                                   'salvit360_nb.cli._predict': ('library/cli.html#_predict', 'salvit360_nb/cli.py'),
+                                  'salvit360_nb.cli._predictor': ('library/cli.html#_predictor', 'salvit360_nb/cli.py'),
                                   'salvit360_nb.cli._quality': ('library/cli.html#_quality', 'salvit360_nb/cli.py'),
                                   'salvit360_nb.cli._reframe': ('library/cli.html#_reframe', 'salvit360_nb/cli.py'),
                                   'salvit360_nb.cli._setting': ('library/cli.html#_setting', 'salvit360_nb/cli.py'),

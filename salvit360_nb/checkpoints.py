@@ -37,7 +37,9 @@ MODELS: dict[str, Any] = {
     "paver": Paver,
     "equator": Equator,
     "salvit360-paper": SalViT360,
+    "paver-paper": Paver,
 }
+_PRESETS = {"paver-paper": {"fps": 1000.0}}  # a rate above the video's takes every frame once
 _OWN = "own"  # the architecture of every other class
 
 
@@ -175,7 +177,7 @@ def load_model(
     folder = Path(str(files("salvit360_nb")), "heads", name) if named else Path(name)
     if named and not folder.is_dir() and into is None:
         kind = MODELS[str(name)]
-        new = kind(_changed(kind.config, changes), encoder).eval()
+        new = kind(_changed(kind.config, _PRESETS.get(str(name), {}) | changes), encoder).eval()
         new.untrained = bool(new.head_state())
         return new
     if not folder.is_dir():
@@ -190,7 +192,7 @@ def load_model(
         raise ValueError("with `into`, give the settings to your class as you make the model")
     else:
         model = as_model(into() if isinstance(into, type) else into)
-        saved = _absent(model.config) | manifest.get("config", {})
+        saved = _absent(model.config) | (manifest.get("config") or {})
         if json.loads(json.dumps(asdict(model.config))) != saved:
             raise ValueError(f"{name}: was saved with the config {saved}; use that")
     _fill(model, folder, manifest)

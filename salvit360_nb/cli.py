@@ -20,9 +20,12 @@ from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import __version__
+
+if TYPE_CHECKING:
+    from salvit360_nb.inference.predictor import Predictor
 
 # %% ../nbs/library/cli.ipynb #484c3992
 class _Parser(argparse.ArgumentParser):
@@ -75,6 +78,9 @@ _OPTIONS = {
     ),
     "protocol": _option("P", "sphere (the default), salvit360, paver or salient360"),
     "json": _switch("print one JSON object"),
+    "set": _option(
+        "NAME=VALUE", "change a model setting; repeatable", _setting, action="append", dest="config"
+    ),
 }
 
 # %% ../nbs/library/cli.ipynb #fd465cf5
@@ -87,9 +93,6 @@ _OPTIONS |= {  # of training
     "vac": _option("KIND", "ten, shift, wider, count or none (default: the model's own)"),
     "stride": _option("N", "frames between clips (default: a clip for each labelled frame)", int),
     "no-vac-mask": _switch("do not weigh VAC by the views' overlap", "vac_mask"),
-    "set": _option(
-        "NAME=VALUE", "change a model setting; repeatable", _setting, action="append", dest="config"
-    ),
     "cache": _option("DIR", "keep encoded features here between runs"),
     "cache-gb": _option("GB", "limit of the feature cache (default: 20)", float),
     "seed": _option("N", "default: 0", int),
@@ -142,7 +145,7 @@ def _parser() -> argparse.ArgumentParser:
         return one
 
     demo = command("demo", _demo, "render the built-in scene and predict on it", "overwrite")
-    options = "fps start end size projection stereo no-prior no-overlay overwrite"
+    options = "fps start end size projection stereo no-prior no-overlay set overwrite"
     predict = command("predict", _predict, "write saliency maps for videos or panoramas", options)
     predict.add_argument("inputs", nargs="+", **_option("INPUT", "a video or picture", Path))
     for one in (demo, predict):
@@ -160,7 +163,7 @@ def _parser() -> argparse.ArgumentParser:
         f"{options} seed no-prior sigma projection stereo",
     )
     train.add_argument("-o", "--out", **_option("FOLDER", "the checkpoint to write", required=True))
-    options = "protocol json fps no-prior sigma projection stereo"
+    options = "protocol json fps set no-prior sigma projection stereo"
     evaluate = command("evaluate", _evaluate, "score a model against people's gaze", options)
     for one in (train, evaluate):
         one.add_argument("data", **_option("DATA", "a data set's folder, or the word synthetic"))
@@ -268,6 +271,24 @@ class _Log:
 def _take(options: dict[str, Any], *names: str) -> dict[str, Any]:
     return {name: options.pop(name) for name in names if name in options}
 
+# %% ../nbs/library/cli.ipynb #940ddace
+_OF_MODEL = ("model", "config", "encoder", "precision", "device")
+
+
+def _predictor(
+    model: str = "gaze",
+    config: Sequence[tuple[str, Any]] = (),
+    encoder: str | None = None,
+    **running: str,
+) -> "Predictor":
+    from salvit360_nb import Predictor, load_model
+
+    if not config:
+        return Predictor(model, encoder=encoder, **running)
+    predictor = Predictor(load_model(model, encoder, **dict(config)), **running)
+    predictor.record["name"] = model
+    return predictor
+
 # %% ../nbs/library/cli.ipynb #2b0424a6
 def _began(mark: Path) -> float:
     """When this batch was first started, by the disk's own clock."""
@@ -282,10 +303,10 @@ def _predict(
     log: _Log, inputs: list[Path], out: Path, overwrite: bool = False, **options: Any
 ) -> int:
     from salvit360_nb.inference.parallel import my_share
-    from salvit360_nb.inference.predictor import Predictor, Settings
+    from salvit360_nb.inference.predictor import Settings
     from salvit360_nb.inference.results import result_folder
 
-    of_model = _take(options, "model", "encoder", "precision", "device")
+    of_model = _take(options, *_OF_MODEL)
     settings, predictor, status = Settings(**options), None, 0
     inputs = list({os.path.realpath(path): path for path in inputs}.values())
     stems = Counter(path.stem.casefold() for path in inputs)
@@ -297,7 +318,7 @@ def _predict(
             except Exception as error:
                 status = log.error(error, path)
                 continue
-            predictor = predictor or Predictor(**of_model)
+            predictor = predictor or _predictor(**of_model)
             since = _began(mark) if overwrite and len(inputs) > 1 else math.inf
             try:
                 folder = result_folder(out, path, shared=stems[path.stem.casefold()] > 1)
@@ -340,6 +361,8 @@ def _train(_: _Log, data: str, config: Sequence[tuple[str, Any]] = (), **options
 def _evaluate(_: _Log, data: str, json: bool = False, **options: Any) -> int:
     from salvit360_nb.evaluation.report import evaluate
 
+    if "config" in options:
+        options["model"] = _predictor(**_take(options, *_OF_MODEL))
     report = evaluate(data, **options)
     print(report.to_json() if json else report)
     return 0

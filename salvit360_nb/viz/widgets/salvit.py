@@ -141,7 +141,7 @@ def vac_widget(
     """The maps from two view sets, their disagreement, the mask and their product."""
     model, picture = _shipped(model), Scene(size=SIZE).frame(0.0) if picture is None else picture
     own = model.config.views
-    sets = {"own": own} | {name: augmented_views(own, name) for name in ("shift", "wider", "count")}
+    sets = {"own": own} | {name: augmented_views(own, name) for name in ("shift", "wider", "ten")}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         heads = {
@@ -157,7 +157,7 @@ def vac_widget(
 
     def draw(second: str, head: str, masked: bool, top: float) -> list[Panel]:
         one, other = maps[head, "own"], maps[head, second]
-        loss = vac_loss(one, other, mask if masked else None)
+        loss = vac_loss(one, other, mask if masked else None, model.config.by_area)
         apart, views = (one - other).abs() * (mask if masked else 1), sets[second]
         return [
             heat(f"P: {len(own)} views of {own.fov_deg:g}°", one, (0, top), under),
@@ -165,7 +165,7 @@ def vac_widget(
                 f"P′: {len(views)} views of {views.fov_deg:g}° ({second})", other, (0, top), under
             ),
             heat(f"|P − P′|{' × mask' * masked}: the VAC loss is {loss:.3f}", apart, (0, top / 4)),
-            heat("The mask", mask if masked else torch.ones(MAP_SIZE), (0, 1)),
+            heat("The mask", mask if masked else torch.ones(MAP_SIZE), (0, 3)),
             heat("Late fusion: P × P′", to_density(one * other), (0, top), under),
         ]
 
