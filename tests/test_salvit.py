@@ -1,5 +1,7 @@
 """SalViT360, its ablations and its losses."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,9 @@ from scipy.stats import entropy
 from torch.testing import assert_close
 
 from salvit360_nb import Predictor, load_model, predict
-from salvit360_nb.checkpoints import fingerprint, save_model
+from salvit360_nb.checkpoints import fingerprint, save_model, weights_hash
 from salvit360_nb.geometry.sphere import MAP_SIZE, erp_directions, sphere_mean, to_density
-from salvit360_nb.geometry.tangent import TEN_VIEWS, ViewSet
+from salvit360_nb.geometry.tangent import TEN_VIEWS, ViewSet, blend_views
 from salvit360_nb.metrics import cc, kld
 from salvit360_nb.salvit.losses import (
     SalViTLoss,
@@ -18,7 +20,7 @@ from salvit360_nb.salvit.losses import (
     selective_mse,
     vac_loss,
 )
-from salvit360_nb.salvit.model import SalViT360, SalViTConfig, view_tokens
+from salvit360_nb.salvit.model import SalViT360, SalViTConfig, training_views, view_tokens
 
 FRAMES = torch.rand(6, 3, 32, 64, generator=torch.Generator().manual_seed(0)) * 255
 
@@ -126,7 +128,7 @@ def test_selective_mse_by_hand():
 
 
 @pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize("kind", ["shift", "wider", "count"])
+@pytest.mark.parametrize("kind", ["ten", "shift", "wider", "count"])
 def test_vac_is_zero_for_equal_maps_and_pulls_unequal_ones_together(kind, masked):
     model, mask = small(), overlap_mask(ViewSet(), MAP_SIZE) if masked else None
     first = model(FRAMES[:1])
@@ -139,14 +141,22 @@ def test_vac_is_zero_for_equal_maps_and_pulls_unequal_ones_together(kind, masked
     assert rest.norm() < 1e-4 * pull.norm()
 
 
-def test_masked_vac_weighs_both_maps_by_overlap_and_area():
+@pytest.mark.parametrize("views", [ViewSet(), TEN_VIEWS])
+def test_the_mask_spans_1_to_e(views):
+    mask = overlap_mask(views, MAP_SIZE)
+    assert [mask.min().item(), mask.max().item()] == pytest.approx([1, np.e])
+
+
+@pytest.mark.parametrize("by_area", [False, True])
+def test_masked_vac_weighs_both_maps_by_overlap(by_area):
     seen = (ViewSet().locate(erp_directions((30, 60))).abs().amax(-1) < 1).sum(0).numpy()
-    w = (np.exp(seen) * np.cos((np.arange(30)[:, None] - 14.5) * np.pi / 30)).ravel()
+    area = np.cos((np.arange(30)[:, None] - 14.5) * np.pi / 30)
+    w = (np.exp((seen - seen.min()) / np.ptp(seen)) * area**by_area).ravel()
     maps = torch.rand(2, 30, 60) + 0.1
     p, q = maps.flatten(1).numpy()
     cov = np.cov(p, q, aweights=w)
     expected = entropy(w * p, w * q) + 1 - cov[0, 1] / np.sqrt(cov[0, 0] * cov[1, 1])
-    assert vac_loss(*maps, overlap_mask(ViewSet(), (30, 60))).item() == pytest.approx(
+    assert vac_loss(*maps, overlap_mask(ViewSet(), (30, 60)), by_area).item() == pytest.approx(
         expected, abs=1e-4
     )
 
@@ -159,3 +169,55 @@ def test_the_training_loss_is_equation_2_plus_equation_1():
     assert_close(
         SalViTLoss()(maps, truth, fixations), (supervised + kld(q, p) + 1 - cc(p, q)).mean()
     )
+
+
+def test_the_papers_loss_counts_every_pixel_alike():
+    model, maps, truth = small(), torch.rand(1, 1, 12, 24) + 0.1, torch.rand(1, 12, 24)
+    p, g = maps.flatten().numpy(), truth.flatten().numpy()
+    errors = ((p - p.mean()) / p.std() - (g - g.mean()) / g.std()) ** 2
+    expected = entropy(g, p) + 1 - np.corrcoef(p, g)[0, 1] + 0.005 * errors[g > 0.9].mean()
+    loss = model.loss(maps, truth, truth > 0.9, model.recipe)
+    assert loss.item() == pytest.approx(expected, abs=1e-5)
+    ours = small(by_area=True).loss(maps, truth, truth > 0.9, model.recipe)
+    assert ours == SalViTLoss()(maps, truth, truth > 0.9) != loss
+
+
+def test_the_paper_averages_its_views_plainly():
+    model, shades = small(), torch.rand(1, 18, 1, 1, 1).expand(-1, -1, -1, 8, 8)
+    model.head.decoder.register_forward_hook(lambda *_: shades)
+    seen = ViewSet().locate(erp_directions(MAP_SIZE)).abs().amax(-1) < 1
+    mean = (shades[0, :, 0, :1, :1] * seen).sum(0) / seen.sum(0)
+    assert_close(model(FRAMES[:1])[0], to_density(mean))
+
+
+def test_the_papers_second_set_is_ten_shifted_views_of_120_degrees():
+    model = small()
+    _, second = training_views(model.config, model.recipe)
+    assert second == ViewSet(((60, 3), (0, 4), (-60, 3)), fov_deg=120, shift=0.5)
+    assert small(late_fusion="ten").view_sets == [ViewSet(), second]
+
+
+@pytest.mark.slow
+def test_the_shipped_model_keeps_its_own_choices():
+    model = load_model("salvit360")
+    assert (model.config.tent, model.config.by_area, model.recipe.vac) == (True, True, "shift")
+
+
+@pytest.mark.slow
+def test_a_checkpoint_without_the_later_settings_keeps_its_maps_and_its_hash(tmp_path):
+    saved = small(pretrained=True)
+    file = save_model(saved, tmp_path / "old") / "config.json"
+    manifest = json.loads(file.read_text())
+    for name in ("tent", "by_area", "second_set"):
+        del manifest["config"][name]
+    file.write_text(json.dumps(manifest))
+
+    model, pictures = load_model(file.parent), []
+    model.head.decoder.register_forward_hook(lambda *call: pictures.append(call[-1]))
+    maps = model(FRAMES[:1])
+    assert_close(maps, to_density(blend_views(pictures[0], ViewSet(), MAP_SIZE, tent=True)[:, 0]))
+    assert fingerprint(model) == weights_hash(saved, "SalViT360", manifest["config"])
+    assert fingerprint(model) != fingerprint(saved)
+    assert fingerprint(load_model(file.parent, into=SalViT360(model.config))) == fingerprint(model)
+    with pytest.raises(ValueError, match="cannot set absent; the settings are"):
+        load_model(file.parent, absent={})
