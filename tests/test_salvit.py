@@ -221,3 +221,8 @@ def test_a_checkpoint_without_the_later_settings_keeps_its_maps_and_its_hash(tmp
     assert fingerprint(load_model(file.parent, into=SalViT360(model.config))) == fingerprint(model)
     with pytest.raises(ValueError, match="cannot set absent; the settings are"):
         load_model(file.parent, absent={})
+
+
+def test_a_1d_embedding_gets_a_second_set_that_it_can_serve():
+    model = small(embedding="1d")
+    assert training_views(model.config, model.recipe) == [ViewSet(), ViewSet(shift=0.5)]

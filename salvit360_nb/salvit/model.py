@@ -173,7 +173,9 @@ class SalViT360(SaliencyModel):
         pretrained: bool = True,
     ) -> None:
         super().__init__()
-        self.config, self.recipe = config, replace(self.recipe, vac=config.second_set)
+        misfit = config.embedding == "1d" and config.second_set == "ten"
+        self.recipe = replace(self.recipe, vac="shift" if misfit else config.second_set)
+        self.config = config
         self.encoder = ViewEncoder(config, encoder, pretrained)
         self.head = SalViTHead(config, self.encoder.channels)
         second = config.late_fusion

@@ -164,7 +164,7 @@ def vac_widget(
             heat(
                 f"P′: {len(views)} views of {views.fov_deg:g}° ({second})", other, (0, top), under
             ),
-            heat(f"|P − P′|{' × mask' * masked}: the VAC loss is {loss:.3f}", apart, (0, top / 4)),
+            heat(f"|P − P′|{' × mask' * masked}: the VAC loss is {loss:.3f}", apart, (0, top / 2)),
             heat("The mask", mask if masked else torch.ones(MAP_SIZE), (0, 3)),
             heat("Late fusion: P × P′", to_density(one * other), (0, top), under),
         ]
