@@ -38,7 +38,7 @@ CASES = [  # width, seconds, encoder and projection
 
 
 def against_parts(predictor: Predictor, path: Path, projection: str, rounds: int) -> list[str]:
-    settings = Settings(projection=projection)
+    settings = Settings(8, projection=projection)
     video = settings.open(path)
     size = video.projection.working_size(video.size, predictor.model.step)
     frames = [frame.picture(size) for frame in video.frames(settings.fps)]

@@ -24,8 +24,9 @@ from torch import Tensor, nn
 from . import __version__
 from .data.storage import FolderFormat
 from .gaze.model import GazeModel
-from .models.interface import SaliencyModel
+from .models.interface import SaliencyModel, backbone_file
 from .models.plain import PlainModel
+from .paver.encoder import BACKBONES
 from .paver.model import Paver
 from .priors import Equator
 from .salvit.model import SalViT360
@@ -47,6 +48,11 @@ def _architecture(model: SaliencyModel) -> str:
 
 def _unwrapped(model: SaliencyModel) -> nn.Module:
     return model.module if isinstance(model, PlainModel) else model
+
+
+def _revision(model: SaliencyModel) -> str | None:
+    """Of its backbone, if that came from the hub."""
+    return next(filter(None, (vars(m).get("hub_revision") for m in model.encoder.modules())), None)
 
 
 def _stored(model: SaliencyModel) -> dict[str, Tensor]:
@@ -78,6 +84,7 @@ def save_model(
         "architecture": _architecture(model),
         "class": type(_unwrapped(model)).__name__,
         "config": asdict(model.config),
+        "backbone_revision": _revision(model),
         "trained_on_sha256": sorted(model.trained_on),
         "notes": notes or {},
     }
@@ -127,8 +134,12 @@ def _built(name: Path | str, manifest: dict[str, Any], encoder: Any, changes: An
         config = type(kind.config)(**manifest["config"])
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{name}: damaged checkpoint ({error}); copy or save it again") from error
+    changed, revision = _changed(config, changes), manifest.get("backbone_revision")
+    if revision and encoder is None and changed.backbone == config.backbone:
+        backbone = BACKBONES.get(config.backbone, [config.backbone])[0]
+        encoder = backbone_file(backbone, None, str(revision)).parent
     with torch.random.fork_rng(devices=[]):  # building a model draws numbers; loading should not
-        return kind(_changed(config, changes), encoder)
+        return kind(changed, encoder)
 
 
 def _fill(model: SaliencyModel, folder: Path, manifest: dict[str, Any]) -> None:

@@ -95,9 +95,13 @@ def blank_map(size: Size, prior: bool = True) -> Tensor:  # [H, W]
     return to_density((1 + 0.1 * erp_directions(size)[..., 2]) * equator_band(size) ** prior)
 
 
-def visibility(frame: Tensor) -> float:
+def visibility(frame: Tensor) -> Tensor:
     """From 0 to 1, as the values of a frame [3, H, W] span from 4 to 16 levels of 255."""
-    for sample in (frame[..., ::16, ::16], frame):  # a glance is enough for nearly all frames
-        if (span := (sample.amax((-2, -1)) - sample.amin((-2, -1))).max().item()) >= 16:
-            return 1
-    return max(span - 4, 0) / 12
+
+    def share(sample: Tensor) -> Tensor:
+        span = (sample.amax((-2, -1)) - sample.amin((-2, -1))).max().float()
+        return ((span - 4) / 12).clamp(0, 1)
+
+    if frame.is_cpu and (glance := share(frame[..., ::16, ::16])) == 1:
+        return glance  # enough for nearly all frames; but to ask a GPU would mean waiting for it
+    return share(frame)

@@ -107,7 +107,7 @@ def test_loading_leaves_the_random_state_alone(tiny):
 
 @pytest.mark.parametrize("failure", [OSError, RuntimeError])  # at the start, or part-way
 def test_without_a_network_the_cache_or_a_folder_serves(tiny, tmp_path, monkeypatch, failure):
-    def unreachable(*_):
+    def unreachable(*_, **__):
         raise failure("no network")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)

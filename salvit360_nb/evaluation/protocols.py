@@ -14,7 +14,17 @@ import torch
 from torch import Tensor
 
 from ..geometry.sphere import MAP_SIZE, Size
-from ..metrics import auc_borji, auc_judd, cc, kld, min_max, nss, sim, standardise
+from salvit360_nb.metrics import (
+    auc_borji,
+    auc_judd,
+    cc,
+    kld,
+    min_max,
+    nss,
+    sim,
+    standardise,
+    with_float64,
+)
 
 # %% ../../nbs/2_saliency/3_protocols.ipynb #9ff05811
 Scores = dict[str, Tensor]
@@ -56,14 +66,15 @@ def _salient360(p: Tensor, g: Tensor, fixations: Tensor) -> Scores:
 # %% ../../nbs/2_saliency/3_protocols.ipynb #8bb1d37a
 def _paver(p: Tensor, g: Tensor, _: Tensor) -> Scores:
     p, fixated = min_max(p), (standardise(g, _FLAT) > 2).float()
-    noise = torch.randn(p.shape[-2:], generator=torch.Generator().manual_seed(0)).to(p.device)
-    jittered = p.double() + 1e-7 * noise * p.amax((-2, -1), keepdim=True)
+    exact = p.to(with_float64(p.device))
+    noise = torch.randn(p.shape[-2:], generator=torch.Generator().manual_seed(0)).to(exact.device)
+    jittered = exact.double() + 1e-7 * noise * exact.amax((-2, -1), keepdim=True)
     return {
         "cc": cc(p, g, _FLAT),
         "kld": kld(p, g, _FLAT),
         "sim": sim(p, min_max(g), _FLAT),
         "nss": nss(p, fixated, _FLAT),
-        "auc_judd": auc_judd(jittered, fixated, _FLAT, count_from=0),
+        "auc_judd": auc_judd(jittered, fixated, _FLAT, count_from=0).to(p.device),
         "auc_borji": auc_borji(torch.where(standardise(p, _FLAT) > 2, 1, p), fixated, _FLAT),
     }
 

@@ -24,6 +24,7 @@ from ..data.datasets import EXPECTED, open_dataset
 from ..data.recordings import DataSet, Recording
 from .protocols import PROTOCOLS, Protocol
 from ..inference.predictor import Predictor, Settings, as_predictor
+from ..metrics import with_float64
 from ..priors import equator_band
 
 # %% ../../nbs/library/inference/5_evaluation.ipynb #b5a97918
@@ -103,7 +104,7 @@ def _score_video(
     for time, saliency, _ in predictor.moments(recording.video, settings):
         if truth := recording.truth(time, protocol.size):
             both = [torch.stack([saliency, band]), *(maps.expand(2, -1, -1) for maps in truth)]
-            scores = protocol.score(*(maps.to(predictor.device) for maps in both))
+            scores = protocol.score(*(maps.to(with_float64(predictor.device)) for maps in both))
             ours.append({name: pair[0].item() for name, pair in scores.items()})
             theirs.append({name: pair[1].item() for name, pair in scores.items()})
     summary = {"frames": len(ours), "scene": recording.scene}
@@ -143,7 +144,7 @@ def evaluate(
         prior: Keep the model's preference for the horizon, if it has one.
         sigma_deg, projection, stereo: How to read the data; see `open_dataset`.
         device: "auto" is a CUDA GPU if there is one, else the CPU; or torch's name for a device.
-        precision: "auto", "fp32", "bf16" or "int8"; see `Predictor`.
+        precision: "auto", "fp32", "bf16", "fp16" or "int8"; see `Predictor`.
         encoder: A folder with the backbone's weights, instead of the Hugging Face hub.
         progress: Show a progress bar.
 
@@ -162,8 +163,8 @@ def evaluate(
     if not (recordings := data.for_scoring()):
         raise ValueError(f"{data.name}: has no gaze or maps to score against; {EXPECTED}")
     predictor = as_predictor(model, device, precision, encoder)
-    rate = predictor.model.fps if fps is None else fps
-    settings = Settings(rate, size=chosen.size, prior=prior, overlay=False)
+    settings = Settings(fps, size=chosen.size, prior=prior, overlay=False)
+    settings = settings.for_model(predictor.model)
     seen = predictor.model.trained_on
 
     videos = {}
@@ -182,6 +183,6 @@ def evaluate(
 
     ours, theirs = _by_scene(videos, "model"), _by_scene(videos, "equator")
     sigma = next((r.sigma_deg for r in recordings if not r.read_map), None)
-    how = (data.name, predictor.record, protocol, chosen.size, sigma, settings.fps)
+    how = (data.name, predictor.record, protocol, chosen.size, sigma, settings.rate)
     band = {"mean": _mean(theirs), "interval": _interval(theirs)}
     return Evaluation(*how, videos, _mean(ours), _interval(ours), band, left_out)

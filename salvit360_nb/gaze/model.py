@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import gelu, pixel_shuffle
+from torch.nn.functional import gelu, pad, pixel_shuffle
 
 from ..geometry.projections import ERP, Projection
 from ..geometry.resampling import pad_erp
@@ -30,7 +30,6 @@ from salvit360_nb.models.interface import (
     normalise_for,
 )
 from ..paver.encoder import SphericalViT
-from ..paver.scores import saliency_scores
 from ..priors import blur_and_bias
 from ..salvit.losses import SalViTLoss
 
@@ -131,7 +130,7 @@ class ShotMemory(NamedTuple):
     """What the current shot says about its newest frame."""
 
     scores: Tensor  # [N, 2]: m and s
-    weights: Tensor  # [frames of this shot, N], summing to 1 over the frames
+    weights: Tensor  # [F, N], summing to 1 over the frames, and 0 before this shot
 
 # %% ../../nbs/5_beyond/1_default_model.ipynb #c775a84a
 class GazeModel(SaliencyModel):
@@ -162,12 +161,14 @@ class GazeModel(SaliencyModel):
     def shot_memory(self, past: Tensor) -> ShotMemory:
         """Compare the newest frame with the rest, given their `last_layer` [F, 1 + N, D]."""
         change = 1 - torch.einsum("fnd,nd->fn", past[:, 1:], past[-1, 1:])
-        shot = int((change.median(-1).values < self.config.cut).flip(0).cumprod(0).sum())
-        _, temporal, spatial = saliency_scores(past[-shot:], slice(-1, None))[0].unbind(-1)
+        alike = pad(change[:-1].median(-1).values < self.config.cut, (0, 1), value=True)
+        shot = alike.flip(0).float().cumprod(0).flip(0)  # [F]: 1 since the last cut, 0 before it
+        newest, over_time = past[-1, 1:], torch.tensordot(shot / shot.sum(), past, 1)[1:]
+        temporal, spatial = ((newest - m).square().mean(-1) for m in (over_time, newest.mean(0)))
         usual = 3 * temporal.median() + 0.02 / past.shape[-1]  # the second term is above noise
         contrast = (spatial + 1e-9) / (spatial.mean() + 1e-9)
         scores = torch.stack([temporal / (temporal + usual), contrast.log()], -1)
-        return ShotMemory(scores, (-change[-shot:] / self.config.steady).softmax(0))
+        return ShotMemory(scores, (shot.log()[:, None] - change / self.config.steady).softmax(0))
 
     def _drawn(self, logits: Tensor, size: Size, prior: bool) -> Tensor:
         return blur_and_bias(logits.exp(), size, self.config.sigma_deg, prior * self.config.horizon)
@@ -180,8 +181,8 @@ class GazeModel(SaliencyModel):
             past.append(self.last_layer(tokens))
             scores, weights = self.shot_memory(torch.stack(list(past)))
             logits.append(self.head(tokens[None], scores[None]).view(rows, 4, columns, 4))
-            shot = torch.stack(list(logits)[-len(weights) :])
-            return (shot * weights.view(-1, rows, 1, columns, 1)).sum(0).view(4 * rows, -1)
+            weighted = torch.stack(list(logits)) * weights.view(-1, rows, 1, columns, 1)
+            return weighted.sum(0).view(4 * rows, -1)
 
         def decode(features: Tensor) -> Tensor:
             return self._drawn(torch.stack([steadied(tokens) for tokens in features]), size, prior)

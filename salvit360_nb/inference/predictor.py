@@ -12,12 +12,13 @@ import tempfile
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import chain, islice
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from threading import Lock
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -55,7 +56,7 @@ _LARGEST: Size = (2160, 4320)  # of a map; the models draw far less detail than 
 class Settings:
     """What to predict, and how to read the input."""
 
-    fps: float = 8.0  # maps a second, at most one for each frame
+    fps: float | None = None  # maps a second, at most one for each frame; by default, the model's
     start: float = 0.0  # seconds
     end: float | None = None  # seconds; by default, the video's end
     size: Size = MAP_SIZE  # of the maps
@@ -65,7 +66,7 @@ class Settings:
     overlay: bool = True
 
     def __post_init__(self) -> None:
-        if not 0.001 <= self.fps < math.inf:
+        if self.fps is not None and not 0.001 <= self.fps < math.inf:
             raise ValueError(f"`fps` must be a number from 0.001 upward, not {self.fps}")
         if not 0 <= self.start < math.inf:
             raise ValueError(f"`start` must be 0 or more seconds, not {self.start}")
@@ -79,9 +80,19 @@ class Settings:
         if height > min(width, _LARGEST[0]) or width > _LARGEST[1]:
             most = "x".join(map(str, _LARGEST))
             raise ValueError(f"`size` is height first, and at most {most}, not {height}x{width}")
-        plain = {"fps": float(self.fps), "start": float(self.start), "size": size}
+        plain = {"fps": self.fps and float(self.fps), "start": float(self.start), "size": size}
         for name, value in {**plain, "end": self.end and float(self.end)}.items():
             object.__setattr__(self, name, value)  # numpy's numbers could not go into run.json
+
+    def for_model(self, model: SaliencyModel) -> Self:
+        """These settings, at the rate at which a model was trained unless they name another."""
+        return replace(self, fps=self.fps or model.fps)
+
+    @property
+    def rate(self) -> float:
+        """`fps`, once it is known."""
+        assert self.fps is not None, "call for_model first"
+        return self.fps
 
     def open(self, path: Path | str) -> Video:
         """Open an input as these settings ask."""
@@ -96,7 +107,8 @@ class Settings:
 
     def count(self, video: Video) -> int:
         """About how many maps a video gives."""
-        rate, end = video.file.rate(self.fps), min(self.end or math.inf, float(video.file.duration))
+        rate = video.file.rate(self.rate)
+        end = min(self.end or math.inf, float(video.file.duration))
         return (
             1 if video.file.still else math.ceil(end * rate - 1e-6) - math.ceil(self.start * rate)
         )
@@ -109,7 +121,7 @@ class _Shrunk(NamedTuple):
 
 
 def _read(video: Video, settings: Settings, size: Size) -> Generator[_Shrunk]:
-    with closing(video.frames(settings.fps, settings.start, settings.end)) as frames:
+    with closing(video.frames(settings.rate, settings.start, settings.end)) as frames:
         for frame in frames:
             yield _Shrunk(
                 frame.time,
@@ -119,7 +131,7 @@ def _read(video: Video, settings: Settings, size: Size) -> Generator[_Shrunk]:
 
 
 def _decoded_on(device: torch.device, video: Video) -> Video:
-    return replace(video, file=video.file.decoded_by(device.type))
+    return replace(video, file=video.file.decoded_by(str(device)))
 
 
 def _pictures_again(
@@ -128,7 +140,7 @@ def _pictures_again(
     if not (done and settings.overlay):
         return
     start = max(done[0] - 1e-6, 0)  # stored times are rounded
-    with closing(_decoded_on(device, video).frames(settings.fps, start)) as frames:
+    with closing(_decoded_on(device, video).frames(settings.rate, start)) as frames:
         for frame in islice((f for f in frames if settings.includes(f.time)), len(done)):
             yield video.panorama(frame, OVERLAY_SIZE)
 
@@ -143,23 +155,28 @@ def _stream(
     device: torch.device,
     frames: Iterable[Tensor],
     projection: Projection,
-    decode: Callable[[Tensor], Tensor],
+    decode: Callable[[Tensor], list[Tensor]],  # from a block's features to its maps, on the CPU
     most_workers: int,
 ) -> Generator[Tensor]:
     cores, on_cpu = torch.get_num_threads(), device.type == "cpu"
     workers = min(cores, most_workers) if on_cpu else 1
+    turn = Lock() if device.type == "mps" else nullcontext()
 
     def encode(batch: list[Tensor]) -> Tensor:
-        pixels = torch.stack(batch).pin_memory() if device.type == "cuda" else torch.stack(batch)
-        return model.encode(pixels.to(device, non_blocking=device.type == "cuda"), projection)
+        with turn:
+            pixels, pinned = torch.stack(batch), device.type == "cuda" and batch[0].is_cpu
+            pixels = (pixels.pin_memory() if pinned else pixels).to(device, non_blocking=pinned)
+            return model.encode(pixels, projection)
+
+    def draw(block: list[Tensor]) -> list[Tensor]:
+        with turn:
+            return decode(torch.stack(block))
 
     with closing(
         in_order(encode, _groups(frames, 1 if on_cpu else 32), workers, cores // workers)
     ) as encoded:
         blocks = _groups(chain.from_iterable(encoded), model.block)
-        with closing(
-            in_order(lambda block: decode(torch.stack(block)).cpu(), blocks, 1, cores // workers)
-        ) as maps:
+        with closing(in_order(draw, blocks, 1, cores // workers)) as maps:
             yield from chain.from_iterable(maps)
 
 # %% ../../nbs/library/inference/4_predictor.ipynb #81ac761f
@@ -185,7 +202,7 @@ def _widened(
 ) -> tuple[Settings, int]:
     """The span to read, and how many of its maps from `settings.start` on are done already."""
     part = settings.start > 0 or settings.end is not None
-    times = video.file.times(settings.fps) if part and not video.file.still else np.zeros(0)
+    times = video.file.times(settings.rate) if part and not video.file.still else np.zeros(0)
     known = [*times[times < settings.start - 1e-9], *done]
     first = _run_up(model, known)
     start = (known[first - 1] + known[first]) / 2 if first else 0
@@ -201,8 +218,8 @@ class Predictor:
         model: A name, a checkpoint folder, a `SaliencyModel`, or any `nn.Module` from ERP frames
             [B, 3, H, W], 0 to 255, to maps [B, h, w] ≥ 0. It is copied, and left as it was.
         device: "auto" is a CUDA GPU if there is one, else the CPU; or torch's name for a device.
-        precision: "fp32", "bf16" or "int8" (CPU only). "auto" is the fastest for our models, and
-            "fp32" for your own.
+        precision: "fp32", "bf16", "fp16" or "int8" (CPU only). "auto" is the fastest for our
+            models, and "fp32" for your own.
         encoder: A folder with the backbone's weights, instead of the Hugging Face hub.
 
     Raises:
@@ -241,8 +258,8 @@ class Predictor:
         """A map for each of some frames that are already decoded.
 
         Args:
-            frames: Consecutive frames of one video, each [3, H, W] from 0 to 255. They are read a
-                little ahead and copied, so you may reuse one buffer.
+            frames: Consecutive frames of one video, each [3, H, W] from 0 to 255, on any device.
+                They are read a little ahead and copied, so you may reuse one buffer.
             projection: How the frames hold the sphere.
             size: The maps' height and width.
             prior: Keep the model's preference for the horizon, if it has one.
@@ -252,19 +269,20 @@ class Predictor:
             ERP maps [H, W] in float32 on the CPU, each with a mean of 1 over the sphere.
         """
         size = Settings(size=size).size
-        decode = self.model.start_video(size, prior)
-        blank, shares = blank_map(size, prior), deque[float]()
+        head = self.model.start_video(size, prior)
+        blank, shares = blank_map(size, prior), deque[Tensor]()
 
         def taken(frame: Tensor) -> Tensor:
-            shares.append(visibility(frame) if self.model.reads_pixels else 1)
+            shares.append(visibility(frame) if self.model.reads_pixels else torch.ones(()))
             return frame.clone()  # we read ahead, and the caller may fill the same buffer again
 
+        def decode(features: Tensor) -> list[Tensor]:
+            maps = head(features).cpu()
+            seen = torch.stack([shares.popleft() for _ in maps]).cpu().tolist()
+            return [m if s == 1 else blank.lerp(m, s) for m, s in zip(maps, seen, strict=True)]
+
         copies = map(taken, frames)
-        maps = _stream(self.model, self.device, copies, projection, decode, most_workers)
-        with closing(maps):
-            for saliency in maps:
-                share = shares.popleft()
-                yield saliency if share == 1 else blank.lerp(saliency, share)
+        yield from _stream(self.model, self.device, copies, projection, decode, most_workers)
 
     def moments(
         self,
@@ -274,6 +292,7 @@ class Predictor:
     ) -> Generator[Moment]:
         """Each map of a video, in the stored picture's directions, with its time."""
         video, waiting = _decoded_on(self.device, video), deque[_Shrunk]()
+        settings = settings.for_model(self.model)
 
         def pixels(frame: _Shrunk) -> Tensor:
             waiting.append(frame)
@@ -302,7 +321,7 @@ class Predictor:
         since: float = math.inf,  # even `overwrite` keeps the same result if it is newer than this
     ) -> Result:
         """Write a video's result into `folder`, doing only what earlier runs have not."""
-        path = video.file.path
+        path, settings = video.file.path, settings.for_model(self.model)
         run: dict[str, Any] = {
             "package_version": __version__,
             "input": describe_input(video),
@@ -317,7 +336,7 @@ class Predictor:
                 return follow_input(old, path)
         if (interrupted := RESULT.unfinished(folder)) and same_input(interrupted, run):
             run["input"]["path"] = interrupted["input"]["path"]  # or it would count as another run
-        rate = None if video.file.still else video.file.rate(settings.fps)
+        rate = None if video.file.still else video.file.rate(settings.rate)
         with RESULT.write(folder, run, overwrite, resume=rate is not None) as draft:
             done = salvage(draft, settings.size)
             again = _pictures_again(self.device, video, settings, done)
@@ -351,7 +370,7 @@ def predict(
     out: Path | str | None = None,
     *,
     model: Predictor | nn.Module | Path | str = "gaze",
-    fps: float = Settings.fps,
+    fps: float | None = None,
     start: float = Settings.start,
     end: float | None = None,
     size: Size = MAP_SIZE,
@@ -373,7 +392,8 @@ def predict(
             default it is in a temporary folder, which lasts as long as the `Result`.
         model: A name, a checkpoint folder, a `Predictor`, a `SaliencyModel`, or any `nn.Module`
             from ERP frames [B, 3, H, W], 0 to 255, to maps [B, h, w] ≥ 0.
-        fps: Maps a second; never more than one for each frame.
+        fps: Maps a second, and never more than one for each frame. By default, the rate at which
+            the model was trained: 8 for those that we ship.
         start: Keep the maps from this second on.
         end: Keep the maps before this second; by default, all.
         size: The maps' height and width.
@@ -382,7 +402,7 @@ def predict(
         prior: Keep the model's preference for the horizon, if it has one.
         overlay: Also write the footage under a heat map.
         device: "auto" is a CUDA GPU if there is one, else the CPU; or torch's name for a device.
-        precision: "auto", "fp32", "bf16" or "int8"; see `Predictor`.
+        precision: "auto", "fp32", "bf16", "fp16" or "int8"; see `Predictor`.
         encoder: A folder with the backbone's weights, instead of the Hugging Face hub.
         overwrite: Replace an earlier result. Without it, a matching one is returned as it is.
         progress: Show a progress bar.

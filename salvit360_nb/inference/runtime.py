@@ -167,7 +167,7 @@ def prepare(model: SaliencyModel, device: torch.device, precision: str) -> Salie
     """A copy of a model for inference, on a device and at a precision."""
     frozen = [weight for weight in model.parameters() if not weight.requires_grad]
     shared = {id(w): nn.Parameter(w.detach(), requires_grad=False) for w in frozen}
-    model = copy.deepcopy(model, shared).requires_grad_(False).eval()
+    model = copy.deepcopy(model, shared).requires_grad_(False).eval().to(device)
     for module in list(model.modules()):
         if model.low_precision and type(module).__name__ == "ResNet":
             _streamline_resnet(module, precision == "int8" and "int8" in _fast_on_cpu())
@@ -181,4 +181,4 @@ def prepare(model: SaliencyModel, device: torch.device, precision: str) -> Salie
         for module in model.modules():
             if hasattr(module, "fused_attn"):
                 setattr(module, "fused_attn", False)  # noqa: B010 (timm's switch, unknown to mypy)
-    return model.to(device, half or torch.float32)
+    return model.to(half or torch.float32)

@@ -218,7 +218,7 @@ def agreement(
     metrics: str | Sequence[str] | None = None,
     sampling: str = Scoring.sampling,
     chroma: bool = False,
-    fps: float = Scoring.fps,
+    fps: float | None = None,
     prior: bool = True,
     sigma_deg: float = Scoring.sigma_deg,
     viewport_deg: float = Scoring.viewport_deg,

@@ -103,7 +103,7 @@ class Scoring:
     metrics: str | Sequence[str] | None = None  # of METRICS; by default, all that are defined
     sampling: str = "nearest"  # for S-PSNR
     chroma: bool = False  # score U and V as well as luma
-    fps: float = Settings.fps  # the model's maps a second
+    fps: float | None = None  # the model's maps a second; by default, its own rate
     prior: bool = True  # keep the model's preference for the horizon
     sigma_deg: float = 5.0  # of the Gaussians on gaze
     viewport_deg: float = 110.0  # the width and height of a headset's view
@@ -123,7 +123,7 @@ class Scoring:
             "metrics": self.metrics and _chosen("metrics", self.metrics, METRICS),
             "sampling": _chosen("sampling", [self.sampling], SAMPLINGS)[0],
             "seed": int(self.seed) % 2**64,  # as much of it as torch takes
-            **{name: float(getattr(self, name)) for name in ("fps", "sigma_deg", "viewport_deg")},
+            **{name: float(getattr(self, name)) for name in ("sigma_deg", "viewport_deg")},
         }
         for name, value in tidied.items():
             object.__setattr__(self, name, value)
@@ -138,7 +138,7 @@ class Predictions:
 
     def __init__(self, how: Scoring, hardware: dict[str, Any], keep: bool, progress: bool) -> None:
         self.model, self.hardware, self.keep, self.progress = how.model, hardware, keep, progress
-        self.settings = Settings(how.fps, prior=how.prior, overlay=False)
+        self._asked = Settings(how.fps, prior=how.prior, overlay=False)
         self._store = SpooledTemporaryFile(2**28)  # noqa: SIM115 (it lives as long as we do)
         weakref.finalize(self, self._store.close)
         self._offsets: dict[str, list[tuple[float, int]]] = {}  # of each video's maps, by time
@@ -149,6 +149,10 @@ class Predictions:
         return (
             self.model if isinstance(self.model, Predictor) else Predictor(**named, **self.hardware)
         )
+
+    @property
+    def settings(self) -> Settings:
+        return self._asked.for_model(self.predictor.model)
 
     def _predict(self, video: Video) -> Generator[_Map]:
         with closing(self.predictor.moments(video, self.settings)) as moments:
@@ -320,7 +324,7 @@ def quality(
     metrics: str | Sequence[str] | None = None,
     sampling: str = Scoring.sampling,
     chroma: bool = False,
-    fps: float = Scoring.fps,
+    fps: float | None = None,
     prior: bool = True,
     sigma_deg: float = Scoring.sigma_deg,
     viewport_deg: float = Scoring.viewport_deg,
@@ -351,7 +355,8 @@ def quality(
         metrics: Any of "psnr", "ws_psnr" and "s_psnr". By default, all that are defined.
         sampling: How S-PSNR reads a point: "nearest", "bilinear", or 360tools' "cubic".
         chroma: Score U and V as well as luma.
-        fps, prior: The model's maps a second, and whether it keeps its bias to the horizon.
+        fps: The model's maps a second; by default, the rate at which it was trained.
+        prior: Keep the model's preference for the horizon, if it has one.
         sigma_deg, viewport_deg: The blur on gaze, and the width of a headset's square view.
         seed: Of random weights.
         projection, stereo: The layout of both files, as for `predict`.

@@ -109,13 +109,14 @@ def _saved(video: Video, saved: Result | Path | str) -> tuple[NDArray[np.float16
 
 
 def _predicted(
-    video: Video, progress: bool, model: Any, fps: float, prior: bool, **hardware: Any
+    video: Video, progress: bool, model: Any, fps: float | None, prior: bool, **hardware: Any
 ) -> tuple[NDArray[np.float16], Array]:
-    settings = Settings(float(fps), size=GRID, prior=prior, overlay=False)
+    settings = Settings(fps, size=GRID, prior=prior, overlay=False)
     if not isinstance(model, Predictor):
         model = Predictor(model, **hardware)
     elif any(value not in ("auto", None) for value in hardware.values()):
         raise ValueError("give `device`, `precision` and `encoder` to the Predictor that you make")
+    settings = settings.for_model(model.model)
     with closing(model.moments(video, settings)) as moments:
         name, count = video.file.path.name, settings.count(video)
         bar = tqdm(moments, name, count, unit="map", disable=not progress)
@@ -168,7 +169,7 @@ def reframe(
     saliency: Result | Path | str | None = None,
     keyframes: Path | str | None = None,
     model: Predictor | nn.Module | Path | str = "gaze",
-    fps: float = Settings.fps,
+    fps: float | None = None,
     prior: bool = True,
     device: str = "auto",
     precision: str = "auto",
@@ -189,7 +190,8 @@ def reframe(
         saliency: A saved prediction of the whole video, or its folder, instead of a model.
         keyframes: A CSV file to render, instead of planning a path.
         model: A `Predictor`, or anything that one takes.
-        fps, prior: The model's maps a second, and whether it keeps its bias to the horizon.
+        fps: The model's maps a second; by default, the rate at which it was trained.
+        prior: Keep the model's preference for the horizon, if it has one.
         device, precision, encoder: As for `Predictor`.
         projection, stereo: The source's layout, as for `predict`.
         overwrite: Replace a video that `reframe` made. Edited keyframes are never replaced.

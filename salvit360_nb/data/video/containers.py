@@ -85,12 +85,19 @@ _RULES = {
 _LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:2] == "18" else {}
 
 
+def _gpu_decoder(name: str) -> HWAccel:
+    """For "cuda:1", say. A frame stays on that GPU until it is converted, and most never are."""
+    kind, _, index = name.partition(":")
+    own_context: dict[str, object] = {"primary_ctx": "0"}  # FFmpeg refuses the flags of torch's
+    return HWAccel(kind, index or None, options=own_context, is_hw_owned=True)
+
+
 @contextmanager
 def _container(path: Path, hardware: str | None) -> Iterator[InputContainer]:
     check_file(path)
     with path.open("rb") as file:
         try:
-            decoder = HWAccel(hardware) if hardware else None
+            decoder = _gpu_decoder(hardware) if hardware else None
             container = av.open(file, "r", options=_RULES, hwaccel=decoder, **_LENIENT)
         except (av.FFmpegError, OSError) as error:
             raise ValueError(

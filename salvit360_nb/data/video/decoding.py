@@ -139,7 +139,7 @@ class _Metadata:
     warnings: str = field(default="", repr=False)  # what FFmpeg said about the header
     xml: bytes = field(default=b"", repr=False)  # a still's XMP, or Matroska's like of it
     tracks: int = 1  # video streams of this very size
-    hardware: str | None = None  # that decodes it, such as "cuda"
+    hardware: str | None = None  # that decodes it, such as "cuda:1"
 
     def __str__(self) -> str:
         return str(self.path)
@@ -189,9 +189,9 @@ class VideoFile(_Metadata):
 
     def decoded_by(self, device: str) -> Self:
         """The same file with a CUDA GPU's decoder, if `device` is one and can read it."""
-        if device == "cuda" and not self.still:
-            with suppress(ValueError, RuntimeError):
-                next((faster := replace(self, hardware=device))._decoded(Fraction(0)))
+        if device.startswith("cuda") and not self.still:
+            with suppress(ValueError, RuntimeError, av.FFmpegError):
+                next((faster := replace(self, hardware=device)).frames(1)).picture((16, 16))
                 return faster
         return self
 

@@ -7,7 +7,6 @@ __all__ = ['patch_widget', 'paver_widget']
 
 # %% ../../../nbs/library/viz/7_paver_widgets.ipynb #18ca6c42
 import math
-from copy import copy
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, cast
@@ -20,6 +19,7 @@ from ...data.synthetic import Scene
 from ...geometry.projections import ERP
 from ...geometry.resampling import Resampler, convert
 from ...geometry.sphere import Size, pixel_centres, uv_to_lonlat
+from ...inference.runtime import prepare
 from ...paver.encoder import patch_directions
 from ...paver.model import Paver
 from .board import Board, Panel, Picture, heat, slider
@@ -76,11 +76,11 @@ def paver_widget(
     model: Paver | None = None,  # by default, the shipped one
 ) -> Board:
     """A patch's sampling points, and the map of a block's middle frame as α, β, γ and σ change."""
-    paver = copy(cast(Paver, model or load_model("paver")))
+    paver = cast(Paver, prepare(model or load_model("paver"), torch.device("cpu"), "fp32"))
     config = paver.config
     frames = Scene(size=SIZE).frames(torch.arange(config.window) / 4) if frames is None else frames
-    fused, middle = paver.fusion(paver.encode(frames)), len(frames) // 2
-    patches = _Patches(panorama(frames[middle]), paver.encoder.grid, paver.encoder.side)
+    fused, middle = paver.fusion(paver.encode(frames.cpu())), len(frames) // 2
+    patches = _Patches(panorama(frames[middle].cpu()), paver.encoder.grid, paver.encoder.side)
 
     @lru_cache(8)
     def saliency(alpha: float, beta: float, gamma: float, sigma: float) -> Tensor:

@@ -79,7 +79,7 @@ def attention_weights(
 
 # %% ../../../nbs/library/viz/6_salvit_widgets.ipynb #87316544
 def _shipped(model: SalViT360 | None) -> SalViT360:
-    return cast(SalViT360, deepcopy(model) or load_model("salvit360")).eval()
+    return cast(SalViT360, deepcopy(model) or load_model("salvit360")).cpu().eval()
 
 
 def _cost(frames: int, count: int) -> Chart:
