@@ -44,6 +44,9 @@ COMPACT = SalViTConfig(
     window=4,
     dropout=0.1,
     fps=8.0,
+    tent=True,
+    by_area=True,
+    second_set="shift",
     sigma_deg=3.0,
     horizon=GazeConfig.horizon,
 )

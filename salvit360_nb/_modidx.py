@@ -1591,6 +1591,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                               'salvit360_nb/training/callbacks.py'),
                                                  'salvit360_nb.training.callbacks._valid_loss': ( 'library/training/callbacks.html#_valid_loss',
                                                                                                   'salvit360_nb/training/callbacks.py'),
+                                                 'salvit360_nb.training.callbacks.read_facts': ( 'library/training/callbacks.html#read_facts',
+                                                                                                 'salvit360_nb/training/callbacks.py'),
                                                  'salvit360_nb.training.callbacks.validation_batches': ( 'library/training/callbacks.html#validation_batches',
                                                                                                          'salvit360_nb/training/callbacks.py')},
             'salvit360_nb.training.clips': { 'salvit360_nb.training.clips.BlockedClips': ( 'library/training/clips.html#blockedclips',

@@ -62,10 +62,10 @@ _OPTIONS = {
         "NAME|FOLDER", "a model (default: gaze; an unknown name lists them all), or a checkpoint"
     ),
     "encoder": _option("FOLDER", "the backbone's weights, instead of downloading them"),
-    "precision": _option("P", "auto (the default), fp32, bf16 or int8"),
+    "precision": _option("P", "auto (the default), fp32, bf16, fp16 or int8"),
     "device": _option("D", "auto (the default), cpu, cuda, cuda:1, ..."),
     "overwrite": _switch("replace earlier output"),
-    "fps": _option("N", "maps a second (default: 8; for evaluate, the model's own rate)", float),
+    "fps": _option("N", "maps a second (default: the model's own rate)", float),
     "start": _option("S", "in seconds", float),
     "end": _option("S", "in seconds", float),
     "size": _option("HxW", "of the maps (default: 120x240; at most 2160x4320)", _size),

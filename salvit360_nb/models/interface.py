@@ -91,7 +91,7 @@ class Recipe:
     mirror: bool = True
     copies: int = 2  # how many of those turned and mirrored forms of each video are used
     stride: int | None = None  # frames between clips; by default, one for each labelled frame
-    vac: str = "shift"  # "shift", "wider", "count" or "none"
+    vac: str = "shift"  # "ten", "shift", "wider", "count" or "none"
     vac_mask: bool = True
     prior: bool = True  # train with the model's prior on; if not, the model loses it
     lr_decay: float = 1.0  # multiplies the rate after each epoch

@@ -23,11 +23,10 @@ from salvit360_nb.geometry.sphere import (
 )
 
 # %% ../../nbs/4_paver/3_saliency_scores.ipynb #3c8b5128
-def saliency_scores(fused: Tensor, frames: slice = slice(None)) -> Tensor:  # [..., F, N, 3]
+def saliency_scores(fused: Tensor) -> Tensor:  # [..., F, N, 3]
     """The local, temporal and spatial score of each patch, from tokens [..., F, 1 + N, D]."""
-    over_time = fused[..., 1:, :].float().mean(-3, keepdim=True)
-    scene, patches = fused[..., frames, :1, :].float(), fused[..., frames, 1:, :].float()
-    references = [scene, over_time, patches.mean(-2, keepdim=True)]
+    scene, patches = fused[..., :1, :].float(), fused[..., 1:, :].float()
+    references = [scene, patches.mean(-3, keepdim=True), patches.mean(-2, keepdim=True)]
     return torch.stack([(patches - usual).square().mean(-1) for usual in references], -1)
 
 # %% ../../nbs/4_paver/3_saliency_scores.ipynb #a25b5670

@@ -90,12 +90,12 @@ def _why_no_clips(data: DataSet, model: SaliencyModel, training: list[Recording]
 def _split(
     data: DataSet, model: SaliencyModel, recipe: Recipe, **encoding: Any
 ) -> tuple[Clips, Clips]:
-    clips = partial(Clips, join=model.clip_features, need_truth=model.supervised, **encoding)
+    encoding |= {"join": model.clip_features, "need_truth": model.supervised}
     shape = (model.window, model.fps, model.step)
-    varied = {"mirror": recipe.mirror, "copies": recipe.copies, "seed": recipe.seed}
+    varied = encoding | {"mirror": recipe.mirror, "copies": recipe.copies, "seed": recipe.seed}
     training, held_out = data.train_valid(need_truth=model.supervised)
-    train = clips(training, *shape, recipe.stride, recipe.turns, **varied)
-    valid = clips(held_out, *shape, recipe.stride and model.window)
+    train = Clips(training, *shape, recipe.stride, recipe.turns, **varied)
+    valid = Clips(held_out, *shape, recipe.stride and model.window, **encoding)
     if not len(train):
         raise ValueError(f"{data.name}: {_why_no_clips(data, model, training)}")
     if recipe.patience and not len(valid):

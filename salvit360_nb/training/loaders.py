@@ -67,14 +67,14 @@ class ClipLoader(DataLoader):  # type: ignore[misc]
 
     def show_batch(self, max_n: int = 6, ncols: int = 3) -> Sheet:
         """The last frame of the next batch's clips, under their truth, as training sees them."""
-        requests, panels = self._next()[:max_n], {}
+        requests, panels = self._next()[:max_n], dict[str, Tensor]()
         for request, truth in zip(requests, self._batch(requests)[1], strict=True):
             panels |= self._panels(request, truth)
         return show(panels, ncols)
 
     def show_predicted(self, predict: Callable[[Any], Tensor], max_n: int) -> Sheet:
         """The maps that `predict` makes from features, beside the truth, from across the clips."""
-        panels = {}
+        panels: dict[str, Tensor] = {}
         for index in torch.linspace(0, len(self.dataset) - 1, max_n).long().unique().tolist():
             features, truth, _ = self._batch([(index, 0)])
             panels |= self._panels((index, 0), truth[0], predicted=predict(features)[0])

@@ -102,6 +102,7 @@ def _restoring(owner: object, *names: str) -> Iterator[None]:
 class _Fitting(Learner):  # type: ignore[misc]
     saliency_model: SaliencyModel
     recipe: Recipe
+    opt: Any
 
     def mark_as_trained(self) -> None:
         """Note on the model which videos it has learned from, and whether with its prior."""
@@ -215,7 +216,8 @@ class SaliencyLearner(_Fitting):
     def to_half_type(self, half_type: torch.dtype | None, **scaling: Any) -> Self:
         """Run the head in float16 or bfloat16, or with None in float32."""
         self.remove_cb(MixedPrecision).model.half_type = half_type
-        vars(self).pop("scaler", None)
+        if hasattr(self, "scaler"):
+            del self.scaler
         if half_type == torch.float16:
             self.scaler = torch.GradScaler(self.dls.device.type, **scaling)
             self.add_cb(LossScaling())

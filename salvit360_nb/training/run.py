@@ -32,7 +32,7 @@ from ..data.recordings import DataSet
 from ..data.storage import replacing, reserving
 from ..inference.parallel import rank_and_world
 from ..models.interface import SaliencyModel
-from .callbacks import SaveState
+from .callbacks import SaveState, read_facts
 from .clips import FeatureCache
 from .learners import make_learner, recipe_keywords, show_predictions
 
@@ -63,10 +63,17 @@ def _check_folder(out: Path, model: object, resume: bool, overwrite: bool) -> bo
 
 # %% ../../nbs/library/training/6_run.ipynb #7b8a4a1d
 def _start(
-    model: nn.Module | Path | str, encoder: Path | str | None, config: dict[str, Any] | None
+    model: nn.Module | Path | str,
+    encoder: Path | str | None,
+    config: dict[str, Any] | None,
+    seed: int,
+    older: bool,
 ) -> tuple[SaliencyModel, str, str | None]:
     """The model to train, its name, and its fingerprint unless it came as an object."""
+    torch.manual_seed(seed)
     if isinstance(model, Path | str):
+        if older and model in MODELS:
+            config = getattr(MODELS[str(model)].config, "absent", {}) | (config or {})
         loaded = load_model(model, encoder, **(config or {}))
         return loaded, Path(model).name, fingerprint(loaded)
     if config or encoder:
@@ -171,8 +178,8 @@ def train(
         turns, mirror: How many turns of a clip to train on, and whether mirrored too.
         copies: How many of those forms each video is used in; each has to be encoded.
         stride: Frames from one clip to the next; by default every frame with gaze ends a clip.
-        vac, vac_mask: SalViT360's second view set ("shift", "wider", "count" or "none"), and
-            whether to weigh it by the views' overlap.
+        vac, vac_mask: SalViT360's second view set ("ten", "shift", "wider", "count" or "none"),
+            and whether to weigh it by the views' overlap.
         prior: Train with the model's preference for the horizon on. If not, the model loses it.
         sigma_deg, projection, stereo: How to read the data; see `open_dataset`.
         cache, cache_gb: A folder that keeps encoded features between runs, and its limit.
@@ -183,14 +190,19 @@ def train(
         raise ValueError("`epochs` and `steps` must be at least 1")
     with reserving(out) if first else nullcontext():
         resuming = _check_folder(out, model, resume, overwrite)
-        torch.manual_seed(seed)
-        network, name, start = _start(model, encoder, config)
+        older = resuming and "copies" not in read_facts(out / _STATE)["run"]["recipe"]
+        network, name, start = _start(model, encoder, config, seed, older)
+        changes |= {"stride": stride or network.window, "copies": 480} if older else {}
         data = open_dataset(data, sigma_deg=sigma_deg, projection=projection, stereo=stereo)
         features = FeatureCache(cache or out / _CACHE, cache_gb)
         changes |= {"device": device, "precision": precision, "progress": progress}
         learn = make_learner(network, data, cache=features, **changes)
         identity = start or _structure(network, learn.recipe.prior)
-        learn.add_cb(SaveState(out / _STATE, _describe(learn, identity)))
+        run = _describe(learn, identity)
+        if older:
+            run["recipe"] = {k: v for k, v in run["recipe"].items() if k != "copies"}
+            run["recipe"]["stride"] = stride
+        learn.add_cb(SaveState(out / _STATE, run))
         if resuming:
             learn.save_state.restore()
             learn.mark_as_trained()

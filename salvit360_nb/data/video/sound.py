@@ -106,8 +106,8 @@ def _moved(frames: Iterable[av.AudioFrame], zero: int) -> Iterator[av.AudioFrame
 def _stereo(
     frames: Iterator[av.AudioFrame], count: int, field: _Field | None, heading: Heading | None
 ) -> Iterator[av.AudioFrame]:
-    """Frames of `count` channels, from time 0 and without gaps, in two channels at most."""
-    frames = _filtered(frames, f"aresample={_RATE}:async=1:first_pts=0", "aformat=flt")
+    """Frames of `count` channels, from just before time 0, without gaps, in two at most."""
+    frames = _filtered(frames, f"aresample={_RATE}:async=1:first_pts=-1024", "aformat=flt")
     if field:
         frames = (_mixed(frame, field, heading) for frame in frames)
     limited = "aformat=channel_layouts=stereo", "alimiter=limit=0.9:level=0:latency=1"
