@@ -1769,6 +1769,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                     'salvit360_nb/training/run.py'),
                                            'salvit360_nb.training.run._fit': ( 'library/training/run.html#_fit',
                                                                                'salvit360_nb/training/run.py'),
+                                           'salvit360_nb.training.run._go_on_as_before': ( 'library/training/run.html#_go_on_as_before',
+                                                                                           'salvit360_nb/training/run.py'),
                                            'salvit360_nb.training.run._save': ( 'library/training/run.html#_save',
                                                                                 'salvit360_nb/training/run.py'),
                                            'salvit360_nb.training.run._start': ( 'library/training/run.html#_start',

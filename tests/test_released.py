@@ -109,6 +109,7 @@ def test_the_training_state_resumes_to_the_weights_of_an_unbroken_run(released):
     train(data, folder, released / "start", resume=True, progress=False, **options)
     assert (notes(folder)["steps"], notes(folder)["history"][0]) == (8, {"epoch": 1} | first)
 
-    whole = train(data, released / "whole", released / "start", progress=False, **options)
-    weights = [load_file(each / "model.safetensors") for each in (folder, whole)]
+    train(data, folder, released / "start", resume=True, progress=False, **options)  # and again
+    unbroken = released / "after-two-epochs.safetensors"  # what 0.1.0 reaches
+    weights = [load_file(each) for each in (folder / "model.safetensors", unbroken)]
     assert_close(*weights, atol=1e-4, rtol=0)

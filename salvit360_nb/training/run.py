@@ -110,6 +110,20 @@ def _describe(learn: "Learner", start: object) -> dict[str, Any]:
     } | {option: "auto" if len(found) > 1 else min(found) for option, found in read_as.items()}
 
 # %% ../../nbs/library/training/6_run.ipynb #9fcf364a
+def _go_on_as_before(learn: "Learner", run: dict[str, Any], stride: int | None) -> None:
+    """Give an `older` run its description, and the order of its epochs."""
+    plan, variants = learn.follow_plan.plan, learn.recipe.turns * (1 + learn.recipe.mirror)
+
+    def shuffled(seed: int) -> list[tuple[int, int]]:
+        rng = torch.Generator().manual_seed(seed)
+        order = torch.randperm(plan.count, generator=rng).tolist()
+        drawn = torch.randint(variants, (plan.count,), generator=rng).tolist()
+        return [(index, drawn[index]) for index in order]
+
+    plan.shuffled = shuffled
+    run["recipe"] = {k: v for k, v in run["recipe"].items() if k != "copies"} | {"stride": stride}
+
+
 def _fit(learn: "Learner", epochs: int | None, steps: int | None) -> None:
     plan, epochs = learn.follow_plan.plan, epochs or (None if steps else 5)
     plan.limit = min(steps or math.inf, (epochs or math.inf) * plan.per_epoch)
@@ -200,8 +214,7 @@ def train(
         identity = start or _structure(network, learn.recipe.prior)
         run = _describe(learn, identity)
         if older:
-            run["recipe"] = {k: v for k, v in run["recipe"].items() if k != "copies"}
-            run["recipe"]["stride"] = stride
+            _go_on_as_before(learn, run, stride)
         learn.add_cb(SaveState(out / _STATE, run))
         if resuming:
             learn.save_state.restore()
