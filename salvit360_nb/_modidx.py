@@ -586,6 +586,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                 'salvit360_nb/data/video/decoding.py'),
                                                   'salvit360_nb.data.video.decoding._exact': ( 'library/video/decoding.html#_exact',
                                                                                                'salvit360_nb/data/video/decoding.py'),
+                                                  'salvit360_nb.data.video.decoding._still': ( 'library/video/decoding.html#_still',
+                                                                                               'salvit360_nb/data/video/decoding.py'),
                                                   'salvit360_nb.data.video.decoding._tags': ( 'library/video/decoding.html#_tags',
                                                                                               'salvit360_nb/data/video/decoding.py'),
                                                   'salvit360_nb.data.video.decoding._takes_all': ( 'library/video/decoding.html#_takes_all',

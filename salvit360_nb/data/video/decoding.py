@@ -12,6 +12,7 @@ from collections.abc import Generator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -37,7 +38,7 @@ from salvit360_nb.data.video.containers import (
     whole_frames,
 )
 from .pictures import Eye, Orientation, to_rgb
-from .stills import read_still
+from .stills import Still, read_still
 from ...geometry.sphere import Size
 
 # %% ../../../nbs/library/video/4_decoding.ipynb #5db22e4c
@@ -140,6 +141,7 @@ class _Metadata:
     xml: bytes = field(default=b"", repr=False)  # a still's XMP, or Matroska's like of it
     tracks: int = 1  # video streams of this very size
     hardware: str | None = None  # that decodes it, such as "cuda:1"
+    opening: object = field(default=None, repr=False, compare=False)  # one for each `probe`
 
     def __str__(self) -> str:
         return str(self.path)
@@ -149,13 +151,19 @@ class _Metadata:
         return min(fps, float(self.count / self.duration))
 
 # %% ../../../nbs/library/video/4_decoding.ipynb #aea3faea
+@lru_cache(maxsize=1)
+def _still(path: Path, opening: object) -> Still | None:
+    """So that probing a still, finding its layout and predicting on it share one decode."""
+    return read_still(path)
+
+
 class VideoFile(_Metadata):
     """What `probe` learned about a file, and the way to its frames."""
 
     def _decoded(self, start: Fraction) -> _Timed:
         if not self.still:
             return _decode(self, start)
-        if (still := read_still(self.path)) is None:
+        if (still := _still(self.path, self.opening)) is None:
             raise damaged(self.path, "it is no longer a picture")
         return iter([(still.frame, Fraction(0))])
 
@@ -210,9 +218,11 @@ def probe(path: Path | str | VideoFile) -> VideoFile:
     if isinstance(path, VideoFile):
         return path
     check_file(path := Path(path))
-    if still := read_still(path):
+    if still := _still(path, opening := object()):
         size, one = (still.frame.height, still.frame.width), Fraction(1)
-        return VideoFile(path, size, size[1] / size[0], 1, one, True, one, xml=still.xmp)
+        return VideoFile(
+            path, size, size[1] / size[0], 1, one, True, one, xml=still.xmp, opening=opening
+        )
     with ffmpeg_log(path) as log, open_stream(path) as (container, stream):
         stream.codec_context.thread_count = 1
         if (first := next(whole_frames(path, container, stream), None)) is None:
