@@ -7,5 +7,7 @@ set -euo pipefail
 python=${1:?name the Python of a new environment}
 root=$(cd "$(dirname "$0")/.." && pwd)
 "$python" -m pip install --quiet uv  # which names a conflict at once, where pip searches for hours
-sed -n '/^\[install\]/,/^\[extras\]/s/>=/==/p' "$root/settings.ini" |
-    "$python" -m uv pip install --requirements - --editable "${root}[dev]"
+pins=$(mktemp)
+trap 'rm "$pins"' EXIT
+sed -n '/^\[install\]/,/^\[extras\]/s/>=/==/p' "$root/settings.ini" >"$pins"
+"$python" -m uv pip install --overrides "$pins" --editable "${root}[dev]"  # over the extras' bounds

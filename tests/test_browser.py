@@ -3,14 +3,20 @@
 import os
 import shutil
 
+import ipywidgets
 import pytest
 from playwright.sync_api import expect
 
 from lab import BROWSER, open_lab
 
-pytestmark = pytest.mark.skipif(
-    not BROWSER, reason="no browser: install chromium, or name one in SALVIT360_BROWSER"
-)
+pytestmark = [
+    pytest.mark.skipif(
+        not BROWSER, reason="no browser: install chromium, or name one in SALVIT360_BROWSER"
+    ),
+    pytest.mark.skipif(
+        ipywidgets.__version__.startswith("7."), reason="the notebooks extra needs ipywidgets 8"
+    ),
+]
 
 
 @pytest.fixture(scope="module")

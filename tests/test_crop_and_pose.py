@@ -146,7 +146,7 @@ def test_training_sees_a_level_picture_and_level_truth(tmp_path, pictures, whole
     path = gpano(tmp_path / "a.jpg", leaning(pictures[0]), PosePitchDegrees=25, PoseRollDegrees=9)
     recording = Recording("a", path, read_map=lambda _: turned(whole, 25, 9).numpy())
     (frame,) = RawClips([recording], 1, 8, np.pi / 256, 1).frames(0)
-    assert abs(frame.permute(1, 2, 0).numpy() - pictures[0]).mean() < 6
+    assert abs(frame.permute(1, 2, 0).float().numpy() - pictures[0]).mean() < 6
     assert cc(recording.truth(0, level=True).saliency, whole) > 0.99
     assert cc(recording.truth(0).saliency, whole) < 0.7
 

@@ -72,13 +72,27 @@ def rank_and_world() -> tuple[int, int]:
     return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 
 
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
+
+
 def join_processes(device: torch.device, timeout: timedelta | None = None) -> None:
     """Connect to the other processes, if there are any; `device` is from `choose_device`."""
     if rank_and_world()[1] > 1:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         if not dist.is_initialized():
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timeout)
+            with _output_to_stderr():  # torch 2.10 announces the connection, among our results
+                dist.init_process_group(
+                    "nccl" if device.type == "cuda" else "gloo", timeout=timeout
+                )
 
 
 def leave_processes() -> int:
