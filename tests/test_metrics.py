@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import integrate, stats
 from sklearn.metrics import roc_auc_score, roc_curve
 
 from salvit360_nb.evaluation.protocols import PROTOCOLS
@@ -48,7 +48,7 @@ def judd_loop(p, fixated, first):
     for k, value in enumerate(values, first):
         x.append(((p >= value).sum() - k) / (p.size - len(values)))
         y.append(k / len(values))
-    return np.trapezoid([*y, 1], [*x, 1])
+    return integrate.trapezoid([*y, 1], [*x, 1])
 
 
 def borji_by_sampling(p, fixated, weights=None, rounds=2000):
@@ -57,7 +57,7 @@ def borji_by_sampling(p, fixated, weights=None, rounds=2000):
     hits = np.repeat(p.ravel(), fixated.ravel().astype(int))
     levels, areas = np.arange(101, -1, -1)[:, None] / 100, []
     for drawn in rng.choice(p.ravel(), (rounds, len(hits)), p=chances):
-        areas.append(np.trapezoid((hits >= levels).mean(1), (drawn >= levels).mean(1)))
+        areas.append(integrate.trapezoid((hits >= levels).mean(1), (drawn >= levels).mean(1)))
     return np.mean(areas)
 
 
@@ -80,7 +80,7 @@ def test_the_sphere_protocol(case):
             "kld": stats.entropy((g * AREA).ravel(), (p * AREA).ravel()),
             "sim": overlap(p * AREA, g * AREA),
             "nss": np.average(z, weights=counts),
-            "auc_judd": np.trapezoid([0, *hits[at], 1], [0, *alarms[at], 1]),
+            "auc_judd": integrate.trapezoid([0, *hits[at], 1], [0, *alarms[at], 1]),
         },
         abs=1e-4,
     )

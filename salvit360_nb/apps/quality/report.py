@@ -138,7 +138,8 @@ class Predictions:
 
     def __init__(self, how: Scoring, hardware: dict[str, Any], keep: bool, progress: bool) -> None:
         self.model, self.hardware, self.keep, self.progress = how.model, hardware, keep, progress
-        self._asked = Settings(how.fps, prior=how.prior, overlay=False)
+        fps = None if how.fps is None else float(how.fps)
+        self._asked = Settings(fps, prior=how.prior, overlay=False)
         self._store = SpooledTemporaryFile(2**28)  # noqa: SIM115 (it lives as long as we do)
         weakref.finalize(self, self._store.close)
         self._offsets: dict[str, list[tuple[float, int]]] = {}  # of each video's maps, by time

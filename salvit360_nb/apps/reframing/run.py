@@ -111,7 +111,7 @@ def _saved(video: Video, saved: Result | Path | str) -> tuple[NDArray[np.float16
 def _predicted(
     video: Video, progress: bool, model: Any, fps: float | None, prior: bool, **hardware: Any
 ) -> tuple[NDArray[np.float16], Array]:
-    settings = Settings(fps, size=GRID, prior=prior, overlay=False)
+    settings = Settings(None if fps is None else float(fps), size=GRID, prior=prior, overlay=False)
     if not isinstance(model, Predictor):
         model = Predictor(model, **hardware)
     elif any(value not in ("auto", None) for value in hardware.values()):
