@@ -92,7 +92,9 @@ def _split(
 ) -> tuple[Clips, Clips]:
     encoding |= {"join": model.clip_features, "need_truth": model.supervised}
     shape = (model.window, model.fps, model.step)
-    varied = encoding | {"mirror": recipe.mirror, "copies": recipe.copies, "seed": recipe.seed}
+    varied: dict[str, Any] = dict(
+        encoding, mirror=recipe.mirror, copies=recipe.copies, seed=recipe.seed
+    )
     training, held_out = data.train_valid(need_truth=model.supervised)
     train = Clips(training, *shape, recipe.stride, recipe.turns, **varied)
     valid = Clips(held_out, *shape, recipe.stride and model.window, **encoding)
