@@ -88,6 +88,7 @@ def save_model(
         "config": asdict(model.config),
         "backbone_revision": _revision(model),
         "trained_on_sha256": sorted(model.trained_on),
+        "target": model.target,
         "notes": notes or {},
     }
     weights = {  # copies, since safetensors refuses weights that are tied
@@ -162,6 +163,9 @@ def _fill(model: SaliencyModel, folder: Path, manifest: dict[str, Any]) -> None:
         )
     _unwrapped(model).load_state_dict(weights, strict=False)
     model.trained_on, model.untrained = frozenset(manifest.get("trained_on_sha256", ())), False
+    data = str((manifest.get("notes") or {}).get("data"))  # all that some checkpoints say of it
+    heads = model.supervised and data.endswith(("(PVS-HMEM)", "(360AV-HM)"))
+    model.target = manifest.get("target", "head" if heads else "eye")
 
 # %% ../nbs/library/training/2_checkpoints.ipynb #e65dc0e9
 @overload

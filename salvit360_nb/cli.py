@@ -72,6 +72,7 @@ _OPTIONS = {
     "projection": _option("P", "auto (the default), erp, erp180, cubemap, rcmp, eac or tsp"),
     "stereo": _option("S", "auto (the default), mono, tb or sbs"),
     "no-prior": _switch("drop any bias to the horizon", "prior"),
+    "target": _option("eye|head", "where people look, or where they face"),
     "no-overlay": _switch("write only the maps", "overlay"),
     "sigma": _option(
         "DEG", "blur of maps made from gaze (default: the data set's)", float, dest="sigma_deg"
@@ -145,7 +146,7 @@ def _parser() -> argparse.ArgumentParser:
         return one
 
     demo = command("demo", _demo, "render the built-in scene and predict on it", "overwrite")
-    options = "fps start end size projection stereo no-prior no-overlay set overwrite"
+    options = "fps start end size projection stereo no-prior target no-overlay set overwrite"
     predict = command("predict", _predict, "write saliency maps for videos or panoramas", options)
     predict.add_argument("inputs", nargs="+", **_option("INPUT", "a video or picture", Path))
     for one in (demo, predict):
@@ -153,17 +154,11 @@ def _parser() -> argparse.ArgumentParser:
             "-o", "--out", **_option("DIR", "default: results", Path, default="results")
         )
 
-    options = (
-        "epochs steps resume overwrite batch-size lr stride vac no-vac-mask set cache cache-gb"
-    )
-    train = command(
-        "train",
-        _train,
-        "train a model on a data set",
-        f"{options} seed no-prior sigma projection stereo",
-    )
+    options = "epochs steps resume overwrite batch-size lr stride vac no-vac-mask set cache "
+    options += "cache-gb seed no-prior target sigma projection stereo"
+    train = command("train", _train, "train a model on a data set", options)
     train.add_argument("-o", "--out", **_option("FOLDER", "the checkpoint to write", required=True))
-    options = "protocol json fps set no-prior sigma projection stereo"
+    options = "protocol json fps set no-prior target sigma projection stereo"
     evaluate = command("evaluate", _evaluate, "score a model against people's gaze", options)
     for one in (train, evaluate):
         one.add_argument("data", **_option("DATA", "a data set's folder, or the word synthetic"))

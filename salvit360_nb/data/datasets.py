@@ -188,6 +188,7 @@ def open_dataset(
     projection: str | None = None,
     stereo: str | None = None,
     split: str | None = "own",
+    target: str | None = None,
 ) -> DataSet:
     """Recognise the data set in a folder, and list its recordings without reading them.
 
@@ -199,6 +200,7 @@ def open_dataset(
         projection: "auto", "erp", "erp180", "cubemap", "rcmp", "eac" or "tsp".
         stereo: "auto", "mono", "tb" (top and bottom) or "sbs" (side by side).
         split: "train", "valid" or "test"; or None, to drop the split and so score everything.
+        target: "eye" if the positions are where viewers looked, or "head" if where they faced.
 
     Returns:
         The recordings and their split, for `train` and `evaluate`.
@@ -209,6 +211,8 @@ def open_dataset(
     """
     if split not in ("own", "train", "valid", "test", None):
         raise ValueError(f"unknown split {split!r}; choose from own, train, valid, test or None")
+    if target not in ("eye", "head", None):
+        raise ValueError(f"`target` is eye or head, not {target!r}")
     if isinstance(data, DataSet):
         found = data
     elif data == "synthetic":
@@ -226,6 +230,7 @@ def open_dataset(
             raise ValueError(f"{data}: not a data set; {EXPECTED}")
         found = first
     options: dict[str, Any] = {"sigma_deg": sigma_deg, "projection": projection, "stereo": stereo}
+    options["target"] = target
     changes = {name: value for name, value in options.items() if value is not None}
     if changes := changes | ({} if split == "own" else {"split": split}):
         return replace(found, recordings=[replace(each, **changes) for each in found.recordings])

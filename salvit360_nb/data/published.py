@@ -146,6 +146,7 @@ def read_pvs_hmem(folder: Path) -> list[Recording]:
             partial(_pvs_hmem_gaze, path, name),
             sigma_deg=7,
             projection="erp",
+            target="head",
         )
         for path in find_files(folder, "fulldata_per_video_frame.mat")[:1]
         for name, video in _with_videos(folder, [name for name, *_ in whosmat(path)])
@@ -169,8 +170,9 @@ def read_360av_hm(folder: Path) -> list[Recording]:
     for path in find_files(folder, ".csv"):
         if path.parent.parent.name in ("none", "mono", "ambix"):
             files[path.parent.name].append(path)
+    recording = partial(Recording, projection="erp", target="head")
     return [
-        Recording(name, video, None, partial(_av_hm_gaze, files[name]), projection="erp")
+        recording(name, video, None, partial(_av_hm_gaze, files[name]))
         for name, video in _with_videos(folder, files)
     ]
 
@@ -227,6 +229,7 @@ def read_salient360(folder: Path) -> list[Recording]:
             read_map=partial(_salient360_map, maps[name]) if name in maps else None,
             sigma_deg=2 if kind == "HE" else 3.34,
             projection="erp",
+            target="eye" if kind == "HE" else "head",
         )
         for name, video in _with_videos(folder.parent if folder.name == kind else folder, scanpaths)
     ]

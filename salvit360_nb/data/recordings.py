@@ -68,6 +68,7 @@ class Recording:
     scene: str = ""  # shared by recordings that were cut from the same footage; else the name
     projection: str = "auto"
     stereo: str = "auto"
+    target: str = "eye"  # "head" if the positions are where viewers faced
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scene", self.scene or self.name)
@@ -135,6 +136,11 @@ class DataSet:
     name: str
     recordings: Sequence[Recording]
     recipe: Mapping[str, Any] = field(default_factory=dict)  # training settings that suit it
+
+    @property
+    def target(self) -> str:
+        """What its positions are of: "eye" or "head"."""
+        return "head" if {recording.target for recording in self.recordings} == {"head"} else "eye"
 
     def _named(self, *splits: str | None) -> list[Recording]:
         return [recording for recording in self.recordings if recording.split in splits]

@@ -69,6 +69,7 @@ class Evaluation:
     equator: dict[str, Any]  # its "mean" and "interval"
     left_out: dict[str, str]  # videos, with the reason
     averaging: str = "frames, then videos of a scene, then scenes"
+    target: str = "eye"  # or "head"
 
     def to_json(self) -> str:
         """Everything, as one JSON object."""
@@ -87,7 +88,7 @@ class Evaluation:
         width = max(map(len, rows))
         lines = [
             f"{self.model['name']} on {self.data}; the equator band is in brackets",
-            f"protocol {self.protocol}, {self.size[0]}x{self.size[1]}, {truth}",
+            f"protocol {self.protocol}, {self.size[0]}x{self.size[1]}, {truth}, target {self.target}",
             f"mean over {self.averaging}",
             " " * width + "".join(f"{name:>17}" for name in self.mean),
         ]
@@ -125,6 +126,7 @@ def evaluate(
     *,
     fps: float | None = None,
     prior: bool = True,
+    target: str | None = None,
     sigma_deg: float | None = None,
     projection: str | None = None,
     stereo: str | None = None,
@@ -142,6 +144,7 @@ def evaluate(
         protocol: "sphere", "salvit360", "paver" or "salient360".
         fps: Frames scored each second; by default, the rate at which the model was trained.
         prior: Keep the model's preference for the horizon, if it has one.
+        target: "eye" or "head"; by default "head" for a published set of head directions.
         sigma_deg: The blur of maps that are made from gaze; by default, the data set's.
         projection: Of every video, as for `predict`.
         stereo: Of every video, as for `predict`.
@@ -165,7 +168,8 @@ def evaluate(
     if not (recordings := data.for_scoring()):
         raise ValueError(f"{data.name}: has no gaze or maps to score against; {EXPECTED}")
     predictor = as_predictor(model, device, precision, encoder)
-    settings = Settings(fps, size=chosen.size, prior=prior, overlay=False)
+    target = target or data.target
+    settings = Settings(fps, size=chosen.size, prior=prior, overlay=False, target=target)
     settings = settings.for_model(predictor.model)
     seen = predictor.model.trained_on
 
@@ -187,4 +191,4 @@ def evaluate(
     sigma = next((r.sigma_deg for r in recordings if not r.read_map), None)
     how = (data.name, predictor.record, protocol, chosen.size, sigma, settings.rate)
     band = {"mean": _mean(theirs), "interval": _interval(theirs)}
-    return Evaluation(*how, videos, _mean(ours), _interval(ours), band, left_out)
+    return Evaluation(*how, videos, _mean(ours), _interval(ours), band, left_out, target=target)

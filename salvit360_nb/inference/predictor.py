@@ -10,11 +10,12 @@ import math
 import sys
 import tempfile
 import weakref
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
-from itertools import chain, islice
+from itertools import chain, count, islice
 from numbers import Integral
 from pathlib import Path
 from threading import Lock
@@ -46,7 +47,7 @@ from salvit360_nb.inference.results import (
 )
 from .runtime import check_precision, choose_device, choose_precision, prepare
 from ..models.interface import SaliencyModel
-from ..priors import blank_map, visibility
+from ..priors import blank_map, head_maps, visibility
 
 # %% ../../nbs/library/inference/4_predictor.ipynb #5c855a55
 _LARGEST: Size = (2160, 4320)  # of a map; the models draw far less detail than this
@@ -64,8 +65,11 @@ class Settings:
     stereo: str = "auto"
     prior: bool = True  # keep the model's preference for the horizon, if it has one
     overlay: bool = True
+    target: str = "eye"  # or "head"
 
     def __post_init__(self) -> None:
+        if self.target not in ("eye", "head"):
+            raise ValueError(f"`target` is eye or head, not {self.target!r}")
         if self.fps is not None and not 0.001 <= self.fps < math.inf:
             raise ValueError(f"`fps` must be a number from 0.001 upward, not {self.fps}")
         if not 0 <= self.start < math.inf:
@@ -87,6 +91,11 @@ class Settings:
     def for_model(self, model: SaliencyModel) -> Self:
         """These settings, at the rate at which a model was trained unless they name another."""
         return replace(self, fps=self.fps or model.fps)
+
+    def record(self) -> dict[str, Any]:
+        """As run.json holds them."""
+        named = asdict(self) | {"size": list(self.size)}
+        return {name: value for name, value in named.items() if (name, value) != ("target", "eye")}
 
     @property
     def rate(self) -> float:
@@ -145,9 +154,9 @@ def _pictures_again(
             yield video.panorama(frame, OVERLAY_SIZE)
 
 # %% ../../nbs/library/inference/4_predictor.ipynb #0adfd051
-def _groups(items: Iterable[Tensor], count: int) -> Iterator[list[Tensor]]:
+def _groups(items: Iterable[Tensor], length: int) -> Iterator[list[Tensor]]:
     rest = iter(items)
-    return iter(lambda: list(islice(rest, count)), [])
+    return iter(lambda: list(islice(rest, length)), [])
 
 
 def _stream(
@@ -179,6 +188,34 @@ def _stream(
         with closing(in_order(draw, blocks, 1, cores // workers)) as maps:
             yield from chain.from_iterable(maps)
 
+# %% ../../nbs/library/inference/4_predictor.ipynb #2a90a4ef
+class _Finisher:
+    """From one video's features to its finished maps, on the CPU."""
+
+    def __init__(self, model: SaliencyModel, settings: Settings) -> None:
+        self.model, self.settings = model, settings
+        self.for_heads = model.reads_pixels and (model.target, settings.target) == ("eye", "head")
+        how = (MAP_SIZE, False) if self.for_heads else (settings.size, settings.prior)
+        self.head, self.blank = model.start_video(*how), blank_map(*how)
+        self.waiting = deque[tuple[Tensor, float]]()
+
+    def take(self, frame: Tensor, time: float | None) -> Tensor:
+        """Note a frame on its way to the encoder."""
+        if time is None:
+            raise ValueError("`times` ran out before the frames did; give one for each frame")
+        share = visibility(frame) if self.model.reads_pixels else torch.ones(())
+        self.waiting.append((share, float(time)))
+        return frame
+
+    def __call__(self, features: Tensor) -> list[Tensor]:
+        shares, times = zip(*(self.waiting.popleft() for _ in features), strict=True)
+        maps = (self.head(features, times) if self.model.timed else self.head(features)).cpu()
+        seen = zip(maps, torch.stack(shares).cpu().tolist(), strict=True)
+        shown = [m if share == 1 else self.blank.lerp(m, share) for m, share in seen]
+        if self.for_heads:
+            return list(head_maps(torch.stack(shown), self.settings.size, self.settings.prior))
+        return shown
+
 # %% ../../nbs/library/inference/4_predictor.ipynb #81ac761f
 def _finished(folder: Path, run: dict[str, Any], since: float) -> Result | None:
     """The result in `folder`, if it is whole, newer than `since`, and of this very run."""
@@ -192,7 +229,9 @@ def _finished(folder: Path, run: dict[str, Any], since: float) -> Result | None:
 # %% ../../nbs/library/inference/4_predictor.ipynb #52b5744e
 def _run_up(model: SaliencyModel, done: Sequence[float]) -> int:
     """The map to start from, so that those after `done` come out as in an unbroken run."""
-    latest = int(max(len(done) - 1 - model.memory, 0)) // model.block * model.block
+    by_time = model.timed and done
+    first = bisect_left(done, done[-1] - model.memory) if by_time else len(done) - 1 - model.memory
+    latest = int(max(first, 0)) // model.block * model.block
     # We seek by time, which cannot tell apart two frames with one timestamp.
     return next((k for k in range(latest, 0, -model.block) if done[k] - done[k - 1] > 1e-5), 0)
 
@@ -254,6 +293,9 @@ class Predictor:
         size: Size = MAP_SIZE,
         prior: bool = True,
         most_workers: int = 8,
+        *,
+        target: str = "eye",
+        times: Iterable[float] | None = None,
     ) -> Generator[Tensor]:
         """A map for each of some frames that are already decoded.
 
@@ -264,25 +306,16 @@ class Predictor:
             size: The maps' height and width.
             prior: Keep the model's preference for the horizon, if it has one.
             most_workers: How many frames a CPU may encode at once.
+            target: "eye" for where people look, or "head" for where they face.
+            times: Each frame's time in seconds; by default they come at the model's `fps`.
 
         Yields:
             ERP maps [H, W] in float32 on the CPU, each with a mean of 1 over the sphere.
         """
-        size = Settings(size=size).size
-        head = self.model.start_video(size, prior)
-        blank, shares = blank_map(size, prior), deque[Tensor]()
-
-        def taken(frame: Tensor) -> Tensor:
-            shares.append(visibility(frame) if self.model.reads_pixels else torch.ones(()))
-            return frame.clone()  # we read ahead, and the caller may fill the same buffer again
-
-        def decode(features: Tensor) -> list[Tensor]:
-            maps = head(features).cpu()
-            seen = torch.stack([shares.popleft() for _ in maps]).cpu().tolist()
-            return [m if s == 1 else blank.lerp(m, s) for m, s in zip(maps, seen, strict=True)]
-
-        copies = map(taken, frames)
-        yield from _stream(self.model, self.device, copies, projection, decode, most_workers)
+        clock = (k / self.model.fps for k in count()) if times is None else iter(times)
+        finish = _Finisher(self.model, Settings(size=size, prior=prior, target=target))
+        copies = (finish.take(frame.clone(), next(clock, None)) for frame in frames)
+        yield from _stream(self.model, self.device, copies, projection, finish, most_workers)
 
     def moments(
         self,
@@ -293,18 +326,19 @@ class Predictor:
         """Each map of a video, in the stored picture's directions, with its time."""
         video, waiting = _decoded_on(self.device, video), deque[_Shrunk]()
         settings = settings.for_model(self.model)
+        finish = _Finisher(self.model, settings)
 
         def pixels(frame: _Shrunk) -> Tensor:
             waiting.append(frame)
-            return frame.pixels
+            return finish.take(frame.pixels, frame.time)
 
         workers = min(max(settings.count(video), 1), 8)  # a lone frame gets all the cores
         span, repeats = _widened(self.model, video, settings, done)
         size = self.model.reading_size(video.projection, video.size)
-        how = (video.projection, settings.size, settings.prior, workers)
+        how = (video.projection, finish, workers)
         with (
             closing(ahead(_read(video, span, size))) as frames,
-            closing(self.stream(map(pixels, frames), *how)) as maps,
+            closing(_stream(self.model, self.device, map(pixels, frames), *how)) as maps,
         ):
             made = (Moment(f.time, m, f.picture) for m in maps for f in [waiting.popleft()])
             asked = (m for m in made if video.file.still or settings.includes(m.time))
@@ -326,7 +360,7 @@ class Predictor:
             "package_version": __version__,
             "input": describe_input(video),
             "model": self.record,
-            "settings": {**asdict(settings), "size": list(settings.size), **self._asked},
+            "settings": settings.record() | self._asked,
             "ran_on": {"device": str(self.device), "precision": self.precision},
         }
         with suppress(*[ValueError] if overwrite else []):  # a damaged result may be overwritten
@@ -377,6 +411,7 @@ def predict(
     projection: str = "auto",
     stereo: str = "auto",
     prior: bool = True,
+    target: str = "eye",
     overlay: bool = True,
     device: str = "auto",
     precision: str = "auto",
@@ -400,6 +435,7 @@ def predict(
         projection: "auto", "erp", "erp180", "cubemap", "rcmp", "eac" or "tsp".
         stereo: "auto", "mono", "tb" or "sbs"; the left eye is used.
         prior: Keep the model's preference for the horizon, if it has one.
+        target: "eye" for where people look, or "head" for where they face.
         overlay: Also write the footage under a heat map.
         device: "auto" is a CUDA GPU if there is one, else the CPU; or torch's name for a device.
         precision: "auto", "fp32", "bf16", "fp16" or "int8"; see `Predictor`.
@@ -414,7 +450,7 @@ def predict(
         ValueError: The source, the model or a value cannot be used.
         OSError: A file cannot be read or written, or the folder holds another result.
     """
-    chosen = Settings(fps, start, end, size, projection, stereo, prior, overlay)
+    chosen = Settings(fps, start, end, size, projection, stereo, prior, overlay, target)
     video, predictor = chosen.open(source), as_predictor(model, device, precision, encoder)
     if out is not None:
         folder = result_folder(Path(out), Path(source))

@@ -6,8 +6,7 @@
 __all__ = ['SecondSet', 'SalViTConfig', 'training_views', 'ViewEncoder', 'view_tokens', 'SalViTHead', 'SalViT360']
 
 # %% ../../nbs/3_salvit360/5_model.ipynb #fe36ebc2
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,14 +14,26 @@ from typing import Any, ClassVar, Literal, get_args
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize, pixel_shuffle
 
 from ..geometry.projections import ERP, Projection
+from ..geometry.resampling import shrink
 from ..geometry.sphere import MAP_SIZE, Size, to_density
 from ..geometry.tangent import ViewSet, blend_views, to_views
+from salvit360_nb.memory import (
+    Glance,
+    MemoryConfig,
+    Observation,
+    Observer,
+    compare,
+    decoder,
+    grey_patches,
+)
 from ..metrics import cc
 from salvit360_nb.models.interface import (
     Encoders,
     Features,
+    Recent,
     Recipe,
     SaliencyModel,
     Stored,
@@ -63,13 +74,21 @@ class SalViTConfig:
     tent: bool = False  # blend the views with tent weights, instead of averaging them plainly
     by_area: bool = False  # weigh each pixel by its area in the losses
     second_set: SecondSet = "ten"  # for VAC, unless training's `vac` names another
+    timed: bool = True  # a clip's frames are 1 / fps apart, however many maps are asked for
+    memory: MemoryConfig | None = None  # add motion to the maps, and average them over the shot
 
-    absent: ClassVar[dict[str, Any]] = {"tent": True, "by_area": True, "second_set": "shift"}
+    absent: ClassVar[dict[str, Any]] = dict(
+        tent=True, by_area=True, second_set="shift", timed=False, memory=None
+    )
 
     def __post_init__(self) -> None:
-        for name in ("views", "late_fusion"):
-            if isinstance(value := getattr(self, name), dict):  # as JSON stores a view set
-                object.__setattr__(self, name, ViewSet(**value))
+        for name, kind in {
+            "views": ViewSet,
+            "late_fusion": ViewSet,
+            "memory": MemoryConfig,
+        }.items():
+            if isinstance(value := getattr(self, name), dict):  # as JSON stores it
+                object.__setattr__(self, name, kind(**value))
         object.__setattr__(self, "layers", tuple(self.layers))
         if self.attention not in get_args(Scheme) or self.embedding not in ("spherical", "1d"):
             raise ValueError("attention is vsta, spatial or joint; embedding is spherical or 1d")
@@ -114,13 +133,19 @@ class ViewEncoder(nn.Module):
             return x.mT.unflatten(-1, (round(x.shape[1] ** 0.5), -1))
         return x.movedim(-1, 1) if getattr(self.network, "output_fmt", "") == "NHWC" else x
 
-    def forward(self, frames: Tensor, views: ViewSet, projection: Projection = ERP) -> Tensor:
-        """Grids [F, T, C, h, w] for frames [F, 3, H, W]."""
-        chunks = frames.split(1 if frames.device.type == "cpu" else 8)
-        grids = [
-            self._grids(to_views(c, views, self.side, projection).flatten(0, 1)) for c in chunks
-        ]
-        return torch.cat(grids).unflatten(0, (len(frames), -1))
+    def forward(
+        self, frames: Tensor, views: ViewSet, projection: Projection = ERP, grey: bool = False
+    ) -> Tensor:
+        """Grids [F, T, C, h, w] for frames [F, 3, H, W]; `grey` adds the pixels, as 14² channels."""
+        parts = []
+        for chunk in frames.split(1 if frames.device.type == "cpu" else 8):
+            pictures = to_views(chunk, views, self.side, projection).flatten(0, 1)
+            grids = self._grids(pictures)
+            if grey:
+                pixels = grey_patches(shrink(pictures, (14 * grids.shape[-1],) * 2), 14)
+                grids = torch.cat([grids, pixels.to(grids, memory_format=torch.channels_last)], 1)
+            parts.append(grids)
+        return torch.cat(parts).unflatten(0, (len(frames), -1))
 
 # %% ../../nbs/3_salvit360/5_model.ipynb #3f88a831
 def view_tokens(grids: Tensor) -> Tensor:  # [..., C]
@@ -184,7 +209,8 @@ class SalViT360(SaliencyModel):
         self.step = min(views.step(config.side) for views in self.view_sets)
 
     def encode(self, frames: Tensor, projection: Projection = ERP) -> Tensor:  # [F, T, C, h, w]
-        return torch.cat([self.encoder(frames, views, projection) for views in self.view_sets], 1)
+        grey = self.config.memory is not None
+        return torch.cat([self.encoder(frames, v, projection, grey) for v in self.view_sets], 1)
 
     def _maps(self, parts: Iterable[Features], sets: list[ViewSet], size: Size) -> Tensor:
         pairs = zip(parts, sets, strict=True)
@@ -193,25 +219,54 @@ class SalViT360(SaliencyModel):
     def _drawn(self, maps: Tensor, size: Size, prior: bool) -> Tensor:
         return blur_and_bias(maps, size, self.config.sigma_deg, prior * self.config.horizon)
 
-    def start_video(self, size: Size = MAP_SIZE, prior: bool = True) -> Callable[[Tensor], Tensor]:
+    def _network(self, size: Size) -> Callable[[Tensor, Sequence[float | None]], Tensor]:
         window, ema, counts = self.window, self.config.ema, [len(v) for v in self.view_sets]
-        tokens, maps = deque[Tensor](maxlen=window), deque[Tensor](maxlen=window if ema else 1)
+        tokens, maps = (Recent[Tensor](n, self.fps) for n in (window, window if ema else 1))
 
-        def decode(features: Tensor) -> Tensor:
-            clips, averaged = [], []
-            for token in view_tokens(features):
-                tokens.extend([token] * (1 if tokens else window))
-                clips.append(torch.stack(list(tokens)))
-            by_set = zip(
-                torch.stack(clips).split(counts, 2), features.split(counts, 1), strict=True
+        def average(past: list[Tensor]) -> Tensor:
+            return torch.stack([ema**k * old for k, old in enumerate(past[::-1])]).sum(0)
+
+        def run(features: Tensor, clock: Sequence[float | None]) -> Tensor:
+            features = features[:, :, : self.encoder.channels]
+            clips = torch.stack(
+                [*map(self.filled, map(tokens.add, map(view_tokens, features), clock))]
             )
+            by_set = zip(clips.split(counts, 2), features.split(counts, 1), strict=True)
             parts = ({"tokens": clip, "grids": grids} for clip, grids in by_set)
-            for newest in to_density(self._maps(parts, self.view_sets, size).prod(0)):
-                maps.appendleft(newest)
-                averaged.append(torch.stack([ema**k * old for k, old in enumerate(maps)]).sum(0))
-            return self._drawn(torch.stack(averaged), size, prior)
+            newest = to_density(self._maps(parts, self.view_sets, size).prod(0))
+            return torch.stack([*map(average, map(maps.add, newest, clock))])
 
-        return decode
+        return run
+
+    def _glance(self, features: Tensor) -> Glance:
+        views, end = self.config.views, self.encoder.channels
+        tokens = features[: len(views), end - self.encoder.network.num_features : end]
+        grey = pixel_shuffle(features[: len(views), end:], 14)
+        on_sphere = blend_views(tokens, views, (16, 32)).movedim(0, -1).contiguous()
+        return Glance(normalize(on_sphere, dim=-1), blend_views(grey, views, (192, 384))[0])
+
+    def observer(self) -> Observer:
+        """A function that gives the logits and cues of one video's blocks, in order."""
+        memory = self.config.memory or MemoryConfig()
+        network, recent = self._network((64, 128)), Recent[Glance](memory.window, memory.fps)
+
+        def observe(features: Tensor, clock: Sequence[float | None]) -> list[Observation]:
+            pasts = map(recent.add, map(self._glance, features), clock)
+            cues = [compare(past, memory.cut) for past in pasts]
+            return list(map(Observation, (network(features, clock) + 1e-9).log(), cues, clock))
+
+        return observe
+
+    def start_video(self, size: Size = MAP_SIZE, prior: bool = True) -> Callable[..., Tensor]:
+        config, network = self.config, self._network(size)
+        if memory := config.memory:
+            return decoder(self.observer(), size, config.sigma_deg, prior * config.horizon, memory)
+        return lambda x, times=(): self._drawn(network(x, times or [None] * len(x)), size, prior)
+
+    @property
+    def memory(self) -> float:
+        more = self.config.memory
+        return super().memory + (2 * more.window / (more.fps if self.timed else 1) if more else 0)
 
     def decode(self, features: Tensor, size: Size = MAP_SIZE, prior: bool = True) -> Tensor:
         return self.start_video(size, prior)(features)

@@ -109,6 +109,8 @@ class _Fitting(Learner):  # type: ignore[misc]
         model = self.saliency_model
         model.untrained = False
         model.trained_on |= {recording.sha256 for recording in self.dls.train_ds.recordings}
+        if model.supervised:
+            model.target = self.dls.train_ds.recordings[0].target
         if not self.recipe.prior:
             model.drop_prior()
 

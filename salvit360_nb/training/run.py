@@ -167,6 +167,7 @@ def train(
     sigma_deg: float | None = None,
     projection: str | None = None,
     stereo: str | None = None,
+    target: str | None = None,
     cache: Path | str | None = None,
     cache_gb: float = 20.0,
     encoder: Path | str | None = None,
@@ -195,7 +196,7 @@ def train(
         vac, vac_mask: SalViT360's second view set ("ten", "shift", "wider", "count" or "none"),
             and whether to weigh it by the views' overlap.
         prior: Train with the model's preference for the horizon on. If not, the model loses it.
-        sigma_deg, projection, stereo: How to read the data; see `open_dataset`.
+        sigma_deg, projection, stereo, target: How to read the data; see `open_dataset`.
         cache, cache_gb: A folder that keeps encoded features between runs, and its limit.
         encoder, device, precision, progress: As for `predict`.
     """
@@ -207,7 +208,8 @@ def train(
         older = resuming and "copies" not in read_facts(out / _STATE)["run"]["recipe"]
         network, name, start = _start(model, encoder, config, seed, older)
         changes |= {"stride": stride or network.window, "copies": 480} if older else {}
-        data = open_dataset(data, sigma_deg=sigma_deg, projection=projection, stereo=stereo)
+        layout: dict[str, Any] = {"projection": projection, "stereo": stereo}
+        data = open_dataset(data, sigma_deg=sigma_deg, target=target, **layout)
         features = FeatureCache(cache or out / _CACHE, cache_gb)
         changes |= {"device": device, "precision": precision, "progress": progress}
         learn = make_learner(network, data, cache=features, **changes)
