@@ -46,13 +46,13 @@ class Network:
         return run
 
 
-BARE = dict(beta=0.0, gamma=0.0, motion=0.0, sharpness=1.0, focus=1.0, halo=0.0)
+BARE = {"beta": 0.0, "gamma": 0.0, "motion": 0.0, "sharpness": 1.0, "focus": 1.0, "halo": 0.0}
 GAZE = Network(
     "gaze",
     GazeModel,
     GazeConfig(sigma_deg=3.0, dropout=0.1, **BARE),
     stills=(3000, 900),
-    recipe=dict(epochs=4, batch_size=8, lr=2.5e-3, lr_decay=0.45, weight_decay=0.3),
+    recipe={"epochs": 4, "batch_size": 8, "lr": 2.5e-3, "lr_decay": 0.45, "weight_decay": 0.3},
     fine_lr=1.5e-4,
 )
 SALVIT = Network(
@@ -75,6 +75,6 @@ SALVIT = Network(
         sigma_deg=3.0,
     ),
     stills=(1400, 240),
-    recipe=dict(epochs=3, batch_size=4, lr=1e-3, lr_decay=0.4, weight_decay=0.05),
+    recipe={"epochs": 3, "batch_size": 4, "lr": 1e-3, "lr_decay": 0.4, "weight_decay": 0.05},
     fine_lr=1.5e-4,
 )

@@ -25,14 +25,14 @@ from .priors import blur, blur_and_bias
 class MemoryConfig:
     """How a model uses time."""
 
-    window: int = 16  # steps that are remembered
-    fps: float = 8.0  # steps a second
-    cut: float = 0.15  # a frame is forgotten once half of all tokens differ by more than this
     beta: float = 0.8  # weight of the temporal score
     gamma: float = 0.0  # of the spatial score
     motion: float = 0.5  # of the change in the pixels
     steady: float = 0.5  # tokens that differ by much more than this are not averaged
     fade: float = 4.0  # a map that is t seconds old counts 1 / (1 + fade·t)
+    cut: float = 0.15  # a frame is forgotten once half of all tokens differ by more than this
+    window: int = 16  # steps that are remembered
+    fps: float = 8.0  # steps a second
     linear: bool = True  # average the maps; if not, their logits
     sharpness: float = 1.3  # in a running shot, this multiplies the network's logits,
     focus: float = 1.3  # this divides the width of the blur,

@@ -91,6 +91,7 @@ def test_gaze_trains_on_the_tokens_and_scores_that_it_predicts_from():
     model, frames = load_model("gaze"), Scene(size=(224, 448)).frames([0, 0.125, 0.25])
     (encode,) = model.feature_sets(model.recipe).values()
     clip = model.clip_features({name: list(x) for name, x in encode(frames).items()})
-    tokens = model.encode(frames)
-    assert clip["tokens"].equal(tokens[-1])
-    torch.testing.assert_close(clip["scores"], model.shot_memory(model.last_layer(tokens)).scores)
+    batch = {name: x[None] for name, x in clip.items()}
+    learned, (_, scores, motion), _ = model.observer()(model.encode(frames), [None] * 3)[-1]
+    torch.testing.assert_close(model.head(batch["tokens"], batch["scores"])[0], learned)
+    torch.testing.assert_close([clip["scores"], clip["motion"]], [scores, motion])

@@ -1,5 +1,7 @@
 """Models, scores and widgets away from the CPU: on a simulated device, and on a CUDA GPU if any."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from devices import DEVICE, simulated_device
@@ -16,6 +18,7 @@ from salvit360_nb.geometry.tangent import TEN_VIEWS
 from salvit360_nb.inference import predictor
 from salvit360_nb.inference.predictor import Predictor
 from salvit360_nb.inference.runtime import choose_device, choose_precision, prepare
+from salvit360_nb.memory import MemoryConfig
 from salvit360_nb.metrics import cc
 from salvit360_nb.models.plain import PlainModel
 from salvit360_nb.paver.model import Paver, PaverConfig
@@ -31,6 +34,7 @@ SMALL = {
     "gaze": lambda: GazeModel(GazeConfig(VIT, 64, (1, 2), 8, window=3), pretrained=False),
     "paver": lambda: Paver(PaverConfig(VIT, 64, window=2), pretrained=False),
     "salvit360": lambda: SalViT360(SALVIT, pretrained=False),
+    "with memory": lambda: SalViT360(replace(SALVIT, memory=MemoryConfig()), pretrained=False),
     "own": lambda: PlainModel(nn.Sequential(nn.Conv2d(3, 1, 16, 16), nn.Softplus())),
 }
 
@@ -84,7 +88,7 @@ def test_a_stream_is_the_same_wherever_model_and_frames_are(name, device, frames
         assert cc(streamed(there, given), expected).min() > 0.999
 
 
-@pytest.mark.parametrize("name", ["gaze", "paver", "salvit360"])
+@pytest.mark.parametrize("name", ["gaze", "paver", "salvit360", "with memory"])
 def test_a_stream_waits_for_the_device_only_to_fetch_a_block(name, simulated, frames):
     there = Predictor(small(name), "meta", "fp32")
     streamed(there, frames.to(DEVICE))

@@ -150,7 +150,7 @@ def small(name):
     torch.manual_seed(0)
     backbone = BACKBONES["vit-ti16"][0]
     if name == "gaze":
-        return GazeModel(GazeConfig(backbone, 32, (1,), 8, steady=1, cut=2, window=4))
+        return GazeModel(GazeConfig(backbone, 32, (1,), 8, steady=1, cut=2, window=4, fps=14))
     if name == "paver":
         return Paver(PaverConfig("vit-ti16", height=32))
     model = load_model("salvit360-paper", side=32, dim=16, depth=1, window=4, ema=0.9)

@@ -11,6 +11,8 @@ from PIL import Image
 
 from footage import real, v360, write_video
 from salvit360_nb import Predictor, evaluate, predict
+from salvit360_nb.data.gaze import Gaze
+from salvit360_nb.data.recordings import DataSet, Recording
 from salvit360_nb.data.video.opening import open_video
 from salvit360_nb.metrics import cc
 
@@ -80,7 +82,7 @@ def test_it_agrees_with_human_gaze(shipped):
         assert evaluate(real("sphere-gaze")).mean["cc"] == pytest.approx(score, abs=1e-3)
 
 
-@pytest.mark.parametrize(("name", "least"), [("gaze", 0.85), ("salvit360", 0.8)])
+@pytest.mark.parametrize(("name", "least"), [("gaze", 0.95), ("salvit360", 0.9)])
 def test_turning_or_mirroring_a_panorama_does_the_same_to_its_map(name, least):
     paths = sorted(real("panoramas").glob("*.jpg"))
     model, scores = Predictor(name).model, defaultdict(list)
@@ -101,6 +103,19 @@ def test_gaze_keeps_its_peak_on_the_gorillas():
     peaks = predict(real("clips/congo.mp4"), overlay=False, progress=False).peaks_deg
     assert peaks[:, 0].max() < -85  # they walk from -100° to the seam; a film crew hides at 26°
     assert abs(peaks[:, 1]).max() < 30
+
+
+def test_maps_of_heads_beat_the_band_in_the_lobby():
+    logs = sorted(real("sphere-heads/lobby/logs").glob("*.csv"))
+    rows = [np.insert(np.loadtxt(log, delimiter=","), 0, k, 1) for k, log in enumerate(logs)]
+    viewer, time, *_, x, y, z = np.concatenate(rows)[np.concatenate(rows)[:, 1] < 60].T
+    heads = Gaze.of(viewer, time, np.degrees(np.arctan2(x, z)), np.degrees(np.arcsin(y)))
+    path, how = real("sphere-heads/lobby/lobby.mp4"), {"sigma_deg": 7, "target": "head"}
+    lobby = DataSet("lobby", [Recording("lobby", path, read_gaze=lambda _: heads, **how)])
+    report = evaluate(lobby, progress=False)
+    ours, band = report.mean["cc"], report.equator["mean"]["cc"]
+    print(f"\ngaze against heads in the lobby: CC {ours:.3f}, and the band {band:.3f}")
+    assert ours >= band + 0.04
 
 
 def test_the_equator_band_has_its_independently_measured_score():

@@ -16,7 +16,9 @@ from torch.testing import assert_close
 
 from salvit360_nb import explore, load_model, load_result, predict, quality, reframe, train
 from salvit360_nb.apps.reframing.keyframes import read_keyframes
+from salvit360_nb.checkpoints import fingerprint
 from salvit360_nb.data.datasets import open_dataset
+from salvit360_nb.training.run import _start
 
 pytestmark = pytest.mark.filterwarnings("error:.*released")  # no warning about any of its files
 LAYOUT = {"projection": "erp", "stereo": "mono"}
@@ -113,3 +115,11 @@ def test_the_training_state_resumes_to_the_weights_of_an_unbroken_run(released):
     unbroken = released / "after-two-epochs.safetensors"  # what 0.1.0 reaches
     weights = [load_file(each) for each in (folder / "model.safetensors", unbroken)]
     assert_close(*weights, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["gaze", "salvit360"])
+@pytest.mark.slow
+def test_a_run_from_a_head_that_no_longer_ships_goes_on_with_its_settings(released, name):
+    first = load_model(released / "heads" / name)
+    model, _, identity = _start(name, None, None, 0, older="anything")
+    assert (model.config, identity) == (first.config, fingerprint(first))

@@ -147,5 +147,6 @@ def test_the_maps_are_those_of_the_first_release(name):
     """released/maps.npz holds what 0.1.0 made of these frames."""
     pinned = torch.from_numpy(np.load(Path(__file__).parent / "released/maps.npz")[name])
     frames = Scene(size=(256, 512)).frames([k / 8 for k in range(6)])
-    maps = load_model(name)(frames, size=(12, 24))[[0, 4, 5]]
+    replaced = Path(__file__).parent / "released/heads" / name  # the head that it shipped
+    maps = load_model(replaced if replaced.exists() else name)(frames, size=(12, 24))[[0, 4, 5]]
     torch.testing.assert_close(maps, pinned, atol=2e-3, rtol=2e-3)

@@ -88,7 +88,7 @@ class Evaluation:
         width = max(map(len, rows))
         lines = [
             f"{self.model['name']} on {self.data}; the equator band is in brackets",
-            f"protocol {self.protocol}, {self.size[0]}x{self.size[1]}, {truth}, target {self.target}",
+            f"protocol {self.protocol}, {self.size[0]}x{self.size[1]}, {truth}, {self.target}s",
             f"mean over {self.averaging}",
             " " * width + "".join(f"{name:>17}" for name in self.mean),
         ]

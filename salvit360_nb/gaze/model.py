@@ -46,9 +46,7 @@ from ..salvit.losses import SalViTLoss
 
 # %% ../../nbs/5_beyond/1_default_model.ipynb #b5503c05
 @dataclass(frozen=True)
-class GazeConfig(MemoryConfig):
-    """The settings of `gaze`. Training samples its videos at `fps`."""
-
+class _StillConfig:
     backbone: str = "vit_small_patch14_reg4_dinov2.lvd142m"  # timm's name for a ViT
     height: int = 224  # of the picture that it reads
     layers: tuple[int, ...] = (4, 6, 8, 10)  # the blocks whose tokens the head reads
@@ -56,12 +54,24 @@ class GazeConfig(MemoryConfig):
     dropout: float = 0.2
     sigma_deg: float = 6.0  # of the final blur
     horizon: float = 0.6  # the power of the equator band that multiplies the map
+
+
+@dataclass(frozen=True)
+class GazeConfig(MemoryConfig, _StillConfig):
+    """The settings of `gaze`. Training samples its videos at `fps`."""
+
     gamma: float = 1.0  # weight of the spatial score
     timed: bool = True  # False takes each frame for a step, however far apart they are
 
-    absent: ClassVar[dict[str, Any]] = dict(
-        motion=0.0, fade=0.0, linear=False, sharpness=1.0, focus=1.0, halo=0.0, timed=False
-    )
+    absent: ClassVar[dict[str, Any]] = {
+        "motion": 0.0,
+        "fade": 0.0,
+        "linear": False,
+        "sharpness": 1.0,
+        "focus": 1.0,
+        "halo": 0.0,
+        "timed": False,
+    }
 
     def __post_init__(self) -> None:
         super().__post_init__()

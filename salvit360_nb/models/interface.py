@@ -74,7 +74,7 @@ class StreamingModel(nn.Module, ABC):
         if type(self).start_video is StreamingModel.start_video:
             return 0
         window = getattr(self.config, "window", math.inf)  # of maps, each made from a window
-        return 2 * window / self.config.fps if self.timed else 2 * (window - 1)
+        return (2 * window - 1) / self.config.fps if self.timed else 2 * (window - 1)
 
     def forward(
         self, frames: Tensor, projection: Projection = ERP, size: Size = MAP_SIZE

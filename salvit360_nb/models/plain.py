@@ -33,6 +33,14 @@ class PlainModel(SaliencyModel):
     def trained_on(self, hashes: frozenset[str]) -> None:
         vars(self.module)["trained_on"] = hashes
 
+    @property
+    def target(self) -> str:
+        return vars(self.module).get("salvit360_target", "eye")
+
+    @target.setter
+    def target(self, target: str) -> None:
+        vars(self.module)["salvit360_target"] = target  # it may have a `target` of its own
+
     def _maps(self, frames: Tensor) -> Tensor:  # [B, h, w]
         weight = next(self.module.parameters(), frames)
         maps, name = self.module(frames.to(weight.dtype).contiguous()), type(self.module).__name__

@@ -77,9 +77,13 @@ class SalViTConfig:
     timed: bool = True  # a clip's frames are 1 / fps apart, however many maps are asked for
     memory: MemoryConfig | None = None  # add motion to the maps, and average them over the shot
 
-    absent: ClassVar[dict[str, Any]] = dict(
-        tent=True, by_area=True, second_set="shift", timed=False, memory=None
-    )
+    absent: ClassVar[dict[str, Any]] = {
+        "tent": True,
+        "by_area": True,
+        "second_set": "shift",
+        "timed": False,
+        "memory": None,
+    }
 
     def __post_init__(self) -> None:
         for name, kind in {
@@ -136,7 +140,7 @@ class ViewEncoder(nn.Module):
     def forward(
         self, frames: Tensor, views: ViewSet, projection: Projection = ERP, grey: bool = False
     ) -> Tensor:
-        """Grids [F, T, C, h, w] for frames [F, 3, H, W]; `grey` adds the pixels, as 14² channels."""
+        """Grids [F, T, C, h, w] for frames [F, 3, H, W]; `grey` adds 14² channels of pixels."""
         parts = []
         for chunk in frames.split(1 if frames.device.type == "cpu" else 8):
             pictures = to_views(chunk, views, self.side, projection).flatten(0, 1)

@@ -62,20 +62,36 @@ def _check_folder(out: Path, model: object, resume: bool, overwrite: bool) -> bo
     return resume and started
 
 # %% ../../nbs/library/training/6_run.ipynb #7b8a4a1d
+_FIRST_HEADS = {
+    "gaze": (
+        {"dropout": 0.2, "beta": 1.5, "steady": 0.02, "cut": 0.35},
+        "7612732586bd4326705d66c845e6b9012652b2d0be2687f218b2d5e68c1efc85",
+    ),
+    "salvit360": ({}, "0f770d1fe87f2a3fc28a0cafdaf46038054f18b6aa44b29ce24123a3109ec229"),
+}
+
+
 def _start(
     model: nn.Module | Path | str,
     encoder: Path | str | None,
     config: dict[str, Any] | None,
     seed: int,
-    older: bool,
+    older: str | None,  # the fingerprint that an older run began with
 ) -> tuple[SaliencyModel, str, str | None]:
     """The model to train, its name, and its fingerprint unless it came as an object."""
     torch.manual_seed(seed)
     if isinstance(model, Path | str):
+        then: dict[str, Any] = {}
+        known = None
         if older and model in MODELS:
-            config = getattr(MODELS[str(model)].config, "absent", {}) | (config or {})
-        loaded = load_model(model, encoder, **(config or {}))
-        return loaded, Path(model).name, fingerprint(loaded)
+            then, known = _FIRST_HEADS.get(str(model), ({}, None))
+            then = getattr(MODELS[str(model)].config, "absent", {}) | then
+        loaded = load_model(model, encoder, **then | (config or {}))
+        return (
+            loaded,
+            Path(model).name,
+            (older if config else known) if known else fingerprint(loaded),
+        )
     if config or encoder:
         raise ValueError(
             "`config` and `encoder` are for a name or a folder; give them to load_model"
@@ -205,7 +221,8 @@ def train(
         raise ValueError("`epochs` and `steps` must be at least 1")
     with reserving(out) if first else nullcontext():
         resuming = _check_folder(out, model, resume, overwrite)
-        older = resuming and "copies" not in read_facts(out / _STATE)["run"]["recipe"]
+        began = read_facts(out / _STATE)["run"] if resuming else None
+        older = began["model"] if began and "copies" not in began["recipe"] else None
         network, name, start = _start(model, encoder, config, seed, older)
         changes |= {"stride": stride or network.window, "copies": 480} if older else {}
         layout: dict[str, Any] = {"projection": projection, "stereo": stereo}
