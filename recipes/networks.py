@@ -46,7 +46,15 @@ class Network:
         return run
 
 
-BARE = {"beta": 0.0, "gamma": 0.0, "motion": 0.0, "sharpness": 1.0, "focus": 1.0, "halo": 0.0}
+BARE = {
+    "beta": 0.0,
+    "gamma": 0.0,
+    "motion": 0.0,
+    "sharpness": 1.0,
+    "focus": 1.0,
+    "halo": 0.0,
+    "span": 1,
+}
 GAZE = Network(
     "gaze",
     GazeModel,

@@ -95,9 +95,9 @@ def blur_and_bias(
 class HeadConfig:
     """How a map of eyes becomes a map of heads."""
 
-    power: float = 0.5
-    sigma_deg: float = 10.0
-    band: EquatorConfig = EquatorConfig(0.0, 14.0)
+    power: float = 1.2
+    sigma_deg: float = 15.68
+    band: EquatorConfig = EquatorConfig(-0.31, 26.93)
 
 
 def head_maps(

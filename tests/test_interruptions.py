@@ -150,7 +150,9 @@ def small(name):
     torch.manual_seed(0)
     backbone = BACKBONES["vit-ti16"][0]
     if name == "gaze":
-        return GazeModel(GazeConfig(backbone, 32, (1,), 8, steady=1, cut=2, window=4, fps=14))
+        return GazeModel(
+            GazeConfig(backbone, 32, (1,), 8, steady=1, cut=2, window=4, span=2, fps=20)
+        )
     if name == "paver":
         return Paver(PaverConfig("vit-ti16", height=32))
     model = load_model("salvit360-paper", side=32, dim=16, depth=1, window=4, ema=0.9)

@@ -24,6 +24,7 @@ from salvit360_nb.memory import (
     MemoryConfig,
     Observation,
     Observer,
+    Past,
     compare,
     decoder,
     draw,
@@ -34,7 +35,6 @@ from salvit360_nb.memory import (
 from salvit360_nb.models.interface import (
     Encoders,
     Features,
-    Recent,
     Recipe,
     SaliencyModel,
     Stored,
@@ -61,11 +61,13 @@ class GazeConfig(MemoryConfig, _StillConfig):
     """The settings of `gaze`. Training samples its videos at `fps`."""
 
     gamma: float = 1.0  # weight of the spatial score
+    span: int = 4  # so the temporal score looks back eight seconds
     timed: bool = True  # False takes each frame for a step, however far apart they are
 
     absent: ClassVar[dict[str, Any]] = {
         "motion": 0.0,
         "fade": 0.0,
+        "span": 1,
         "linear": False,
         "sharpness": 1.0,
         "focus": 1.0,
@@ -167,10 +169,10 @@ class GazeModel(SaliencyModel):
 
     def observer(self) -> Observer:
         """A function that gives the logits and cues of one video's blocks, in order."""
-        recent = Recent[Glance](self.window, self.fps)
+        past = Past(self.config)
 
         def observe(features: Tensor, time: float | None) -> Observation:
-            cues = compare(recent.add(self.glance(features), time), self.config.cut)
+            cues = past.cues(self.glance(features), time)
             learned = self.head(features[None, :, self.pixels :], cues.scores[None])[0]
             return Observation(learned, cues, time)
 
@@ -182,6 +184,10 @@ class GazeModel(SaliencyModel):
 
     def decode(self, features: Tensor, size: Size = MAP_SIZE, prior: bool = True) -> Tensor:
         return self.start_video(size, prior)(features)
+
+    @property
+    def memory(self) -> float:
+        return self.config.reach / (self.fps if self.timed else 1)
 
     def trainable(self) -> nn.Module:
         return self.head

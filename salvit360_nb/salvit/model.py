@@ -25,7 +25,7 @@ from salvit360_nb.memory import (
     MemoryConfig,
     Observation,
     Observer,
-    compare,
+    Past,
     decoder,
     grey_patches,
 )
@@ -251,12 +251,10 @@ class SalViT360(SaliencyModel):
 
     def observer(self) -> Observer:
         """A function that gives the logits and cues of one video's blocks, in order."""
-        memory = self.config.memory or MemoryConfig()
-        network, recent = self._network((64, 128)), Recent[Glance](memory.window, memory.fps)
+        network, past = self._network((64, 128)), Past(self.config.memory or MemoryConfig())
 
         def observe(features: Tensor, clock: Sequence[float | None]) -> list[Observation]:
-            pasts = map(recent.add, map(self._glance, features), clock)
-            cues = [compare(past, memory.cut) for past in pasts]
+            cues = map(past.cues, map(self._glance, features), clock)
             return list(map(Observation, (network(features, clock) + 1e-9).log(), cues, clock))
 
         return observe
@@ -270,7 +268,7 @@ class SalViT360(SaliencyModel):
     @property
     def memory(self) -> float:
         more = self.config.memory
-        return super().memory + (2 * more.window / (more.fps if self.timed else 1) if more else 0)
+        return super().memory + (more.reach / (more.fps if self.timed else 1) if more else 0)
 
     def decode(self, features: Tensor, size: Size = MAP_SIZE, prior: bool = True) -> Tensor:
         return self.start_video(size, prior)(features)
