@@ -52,10 +52,6 @@ class Corpus:
         films = sorted(self.films_of(fold), key=lambda film: -film.file.duration)
         return [wall(films[k : k + 3]) for k in range(0, len(films), 3)]
 
-    def to_fit_on(self, fold: int) -> list[list[Labelled]]:
-        seeds = (10**6 + 4 * fold + k for k in (1, 2))  # with no cut, where gaze would be simulated
-        return [*self.walls(fold), *(film_collage(self.films_of(fold), seed) for seed in seeds)]
-
     @cached_property
     def stills(self) -> DataSet:
         photographs = [

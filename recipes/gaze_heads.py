@@ -24,7 +24,7 @@ SIGMA_DEG, HORIZON = 6.0, 0.6
 # A film cannot say how subjects on different screens compete. These limits on `gaze` keep a still
 # face from beating an animal that has just stopped walking.
 MEMORIES = {
-    GAZE.name: (MemoryConfig(gamma=1.0, span=4), {"beta": (1.4, 2.5), "sharpness": (0.9, 1.3)}),
+    GAZE.name: (MemoryConfig(gamma=1.0, span=4), {"beta": (1.3, 1.8), "sharpness": (1.1, 1.3)}),
     SALVIT.name: (MemoryConfig(), {}),
 }
 
@@ -38,7 +38,7 @@ def settings(network: Network, memory: MemoryConfig) -> dict[str, object]:
 def rebuild(network: Network, corpus: Corpus, out: Path) -> None:
     start, (memory, limits) = network.on_photographs(corpus), MEMORIES[network.name]
     model = Predictor(load_model(start, **settings(network, memory))).model
-    watched = watch(model, [video for fold in FOLDS for video in corpus.to_fit_on(fold)])
+    watched = watch(model, [video for fold in FOLDS for video in corpus.walls(fold)])
     held_out = [*FOLDS, None]
     groups = map(corpus.films_without, held_out)
     fitted = fit_memory(watched, memory, SIGMA_DEG, groups, RANGES | limits)

@@ -57,13 +57,13 @@ def watch(model: Any, videos: Iterable[Sequence[Labelled]]) -> Watched:
 # %% ../../nbs/library/training/9_fitting.ipynb #979ac7ea
 Ranges = dict[str, tuple[float, float]]
 RANGES: Ranges = {
-    "beta": (0.2, 2.0),
-    "motion": (0.2, 1.0),
-    "steady": (0.1, 0.3),  # any more, and the heat trails visibly behind a moving subject
-    "fade": (1.0, 12.0),
-    "sharpness": (0.9, 1.7),
-    "focus": (0.9, 1.8),
-    "halo": (0.4, 2.5),
+    "beta": (0.3, 1.5),
+    "motion": (0.2, 0.7),
+    "steady": (0.15, 0.3),  # any more, and the heat trails visibly behind a moving subject
+    "fade": (1.0, 8.0),
+    "sharpness": (1.1, 1.8),
+    "focus": (1.1, 1.6),
+    "halo": (0.5, 1.6),
 }
 _Config = TypeVar("_Config", bound=MemoryConfig)
 
@@ -94,7 +94,7 @@ def fit_memory(
     ranges: Ranges = RANGES,
 ) -> list[_Config]:
     """For each group of films, the settings that suit it best."""
-    points = qmc.Halton(len(ranges), seed=0).random(96)
+    points = qmc.Halton(len(ranges), seed=0).random(64)
     at = partial(_at, config, ranges)
     score = partial(watched.scores, sigma_deg=sigma_deg, every=3)
     trials = list(in_order(score, map(at, points), torch.get_num_threads()))
