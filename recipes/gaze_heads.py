@@ -7,7 +7,7 @@ without each fold, for the score. A run that was stopped continues when it is st
 
 import argparse
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import fmean
 
@@ -27,6 +27,8 @@ MEMORIES = {
     GAZE.name: (MemoryConfig(gamma=1.0, span=4), {"beta": (1.3, 1.8), "sharpness": (1.1, 1.3)}),
     SALVIT.name: (MemoryConfig(), {}),
 }
+# Set after the fit, which would let the heat trail a subject by more than a sixteenth of a second.
+PROMPT = {GAZE.name: {"fade": 4.0}, SALVIT.name: {"fade": 4.0, "steady": 0.15}}
 
 
 def settings(network: Network, memory: MemoryConfig) -> dict[str, object]:
@@ -44,8 +46,8 @@ def rebuild(network: Network, corpus: Corpus, out: Path) -> None:
     fitted = fit_memory(watched, memory, SIGMA_DEG, groups, RANGES | limits)
 
     scores = {}
-    for fold, memory in zip(held_out, fitted, strict=True):
-        run = network.on_films(corpus, fold)
+    for fold, best in zip(held_out, fitted, strict=True):
+        run, memory = network.on_films(corpus, fold), replace(best, **PROMPT[network.name])
         model = load_model(run, **settings(network, memory))
         model.trained_on = frozenset()  # the collages are gone, so nobody can score on them
         notes = {"photographs": start, "films": run}

@@ -55,8 +55,7 @@ def test_the_command_records_it_and_keeps_the_other_result(clip, tmp_path, capsy
     ],
 )
 def test_a_published_set_knows_what_it_recorded(layout, target, clip, tmp_path):
-    layout(tmp_path, clip)
-    assert open_dataset(tmp_path).target == target
+    assert open_dataset(layout(tmp_path, clip) or tmp_path).target == target
 
 
 def test_evaluate_follows_the_data_unless_told(study):
