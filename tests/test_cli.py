@@ -184,14 +184,14 @@ def test_a_bad_input_does_not_stop_the_others(clip, tmp_path, capsys):
 def test_a_failure_that_nobody_foresaw_does_not_stop_the_others(
     clip, tmp_path, capsys, monkeypatch
 ):
-    stream, failures = Predictor.stream, [MemoryError()]
+    moments, failures = Predictor.moments, [MemoryError()]
 
     def fail_once(*arguments):
         if failures:
             raise failures.pop()
-        return stream(*arguments)
+        return moments(*arguments)
 
-    monkeypatch.setattr(Predictor, "stream", fail_once)
+    monkeypatch.setattr(Predictor, "moments", fail_once)
     first = shutil.copy(clip, tmp_path / "first.mp4")
     assert run("predict", first, clip, "-o", tmp_path, "--model=equator", "--no-overlay") == 1
     printed = capsys.readouterr()
@@ -202,15 +202,15 @@ def test_a_failure_that_nobody_foresaw_does_not_stop_the_others(
 def test_an_interrupted_overwrite_does_not_begin_again(clip, tmp_path, capsys, monkeypatch):
     inputs, out = [shutil.copy(clip, tmp_path / f"{name}.mp4") for name in "abc"], tmp_path / "out"
     command = ["predict", *inputs, "-o", out, "--model=equator", "--no-overlay", "--overwrite"]
-    stream, calls = Predictor.stream, []
+    moments, calls = Predictor.moments, []
 
     def counted(*arguments):
         calls.append(1)
         if len(calls) == 5:
             raise KeyboardInterrupt
-        return stream(*arguments)
+        return moments(*arguments)
 
-    monkeypatch.setattr(Predictor, "stream", counted)
+    monkeypatch.setattr(Predictor, "moments", counted)
     assert (run(*command), len(calls)) == (0, 3)
     assert (run(*command), len(calls)) == (130, 5)  # a is done again, and b is interrupted
     assert (run(*command), len(calls)) == (0, 7)
