@@ -45,7 +45,7 @@ def test_sizes_match_table_2():
 @pytest.mark.parametrize("attention", ["vsta", "joint", "spatial"])
 @pytest.mark.slow
 def test_streaming_a_file_equals_clip_by_clip_and_encodes_each_frame_once(clip, attention):
-    model = small(pretrained=True, window=8, attention=attention)
+    model = small(pretrained=True, window=8, fps=5, attention=attention)
     predictor, seen = Predictor(model, "cpu", "fp32"), []
     predictor.model.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     result = predict(clip, model=predictor, fps=5, overlay=False)

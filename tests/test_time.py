@@ -8,6 +8,8 @@ from salvit360_nb.data.synthetic import Scene
 from salvit360_nb.memory import MemoryConfig
 from salvit360_nb.metrics import cc
 from salvit360_nb.models.interface import Recent
+from salvit360_nb.salvit.model import SalViT360, SalViTConfig
+from salvit360_nb.training.learners import make_learner
 
 
 def steps(times, window=4):
@@ -57,3 +59,14 @@ def test_the_memory_of_salvit360_is_a_setting():
     assert load_model("salvit360", memory=None).memory < load_model("salvit360").memory
     with pytest.raises(ValueError, match="memory"):
         load_model("salvit360", memory={"fade": -1.0})
+
+
+@pytest.mark.slow
+def test_a_video_slower_than_the_model_trains_on_the_clips_that_prediction_sees(study):
+    torch.manual_seed(0)
+    model = SalViT360(SalViTConfig(side=32, dim=16, depth=1, window=4, fps=48), pretrained=False)
+    learn = make_learner(model, study, vac="none", precision="fp32", device="cpu", progress=False)
+    clips = learn.dls.valid_ds
+    (features,), *_ = clips[5, 0]
+    first, second, third, fourth = features["tokens"]  # frames are three steps apart
+    assert first.equal(second) and third.equal(fourth) and not first.equal(fourth)

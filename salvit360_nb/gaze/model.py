@@ -197,7 +197,9 @@ class GazeModel(SaliencyModel):
         return {read: lambda frames: {"features": self.encode(frames)}}
 
     def clip_features(self, stored: Stored) -> Features:
-        change, scores, motion = compare([*map(self.glance, stored["features"])], self.config.cut)
+        past, span = [*map(self.glance, stored["features"])], self.config.span
+        longer = [*past[:-1:span], past[-1]] if span > 1 else []  # as far as the clip reaches
+        change, scores, motion = compare(past, self.config.cut, longer)
         tokens, running = stored["features"][-1][:, self.pixels :], settled(change, self.config)
         return {"tokens": tokens, "scores": scores, "motion": motion, "running": running}
 

@@ -33,7 +33,7 @@ from ..geometry.projections import ERP
 from ..geometry.resampling import convert
 from ..geometry.sphere import MAP_SIZE
 from ..inference.parallel import in_order, rank_and_world
-from ..models.interface import Encoders, Features, Stored
+from ..models.interface import Encoders, Features, Recent, Stored
 
 # %% ../../nbs/library/training/3_clips.ipynb #98944f5b
 def augment(pictures: Tensor, variant: int, turns: int) -> Tensor:
@@ -242,6 +242,7 @@ class Clips(BlockedClips):
     cache: FeatureCache
     join: Callable[[Stored], Features]  # the model's `clip_features`
     on_cpu: bool = True  # where the encoders run
+    timed: bool = False  # repeat frames where a video is slower than `fps`, as prediction will
 
     def _key(self, job: _Job, encoder: str) -> object:
         (recording, frames), variant = job
@@ -249,7 +250,12 @@ class Clips(BlockedClips):
         return video, frames, self.step, variant, self.turns, encoder
 
     def _rows(self, index: int) -> list[tuple[_Block, int]]:
-        return [self.places[self.ends[index][0], frame] for frame in self.spans[index]]
+        recording, recent = self.ends[index][0], Recent[int](self.window, self.fps)
+        slow = self.timed and (rate := self.rate(recording)) < self.fps
+        steps = (
+            [recent.add(k, k / rate) for k in self.spans[index]][-1] if slow else self.spans[index]
+        )
+        return [self.places[recording, frame] for frame in steps]
 
     def _jobs(self, batch: list[Request]) -> list[_Job]:
         return list({(block, v): None for index, v in batch for block, _ in self._rows(index)})

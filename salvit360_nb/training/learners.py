@@ -90,7 +90,7 @@ def _why_no_clips(data: DataSet, model: SaliencyModel, training: list[Recording]
 def _split(
     data: DataSet, model: SaliencyModel, recipe: Recipe, **encoding: Any
 ) -> tuple[Clips, Clips]:
-    encoding |= {"join": model.clip_features, "need_truth": model.supervised}
+    encoding |= {"join": model.clip_features, "need_truth": model.supervised, "timed": model.timed}
     shape = (model.window, model.fps, model.step)
     varied: dict[str, Any] = dict(
         encoding, mirror=recipe.mirror, copies=recipe.copies, seed=recipe.seed
