@@ -208,7 +208,7 @@ def test_a_checkpoint_without_the_later_settings_keeps_its_maps_and_its_hash(tmp
     saved = small(pretrained=True)
     file = save_model(saved, tmp_path / "old") / "config.json"
     manifest = json.loads(file.read_text())
-    for name in ("tent", "by_area", "second_set"):
+    for name in ("tent", "by_area", "second_set", "timed", "memory"):
         del manifest["config"][name]
     file.write_text(json.dumps(manifest))
 
