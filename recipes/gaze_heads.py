@@ -27,8 +27,9 @@ MEMORIES = {
     GAZE.name: (MemoryConfig(gamma=1.0, span=4), {"beta": (1.3, 1.8), "sharpness": (1.1, 1.3)}),
     SALVIT.name: (MemoryConfig(), {}),
 }
-# Set after the fit, which would let the heat trail a subject by more than a sixteenth of a second.
-PROMPT = {GAZE.name: {"fade": 4.0}, SALVIT.name: {"fade": 4.0, "steady": 0.15}}
+# Set after the fit, which would let the heat trail a subject by more than a sixteenth of a second,
+# and cannot tell what contrast with a whole scene is worth.
+HELD = {GAZE.name: {"fade": 4.0}, SALVIT.name: {"fade": 4.0, "steady": 0.15, "gamma": 1.0}}
 
 
 def settings(network: Network, memory: MemoryConfig) -> dict[str, object]:
@@ -47,7 +48,7 @@ def rebuild(network: Network, corpus: Corpus, out: Path) -> None:
 
     scores = {}
     for fold, best in zip(held_out, fitted, strict=True):
-        run, memory = network.on_films(corpus, fold), replace(best, **PROMPT[network.name])
+        run, memory = network.on_films(corpus, fold), replace(best, **HELD[network.name])
         model = load_model(run, **settings(network, memory))
         model.trained_on = frozenset()  # the collages are gone, so nobody can score on them
         notes = {"photographs": start, "films": run}
