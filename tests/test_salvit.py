@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from salvit360_nb import Predictor, load_model, predict
 from salvit360_nb.checkpoints import fingerprint, save_model, weights_hash
+from salvit360_nb.data.video.opening import open_video
 from salvit360_nb.geometry.sphere import MAP_SIZE, erp_directions, sphere_mean, to_density
 from salvit360_nb.geometry.tangent import TEN_VIEWS, ViewSet, blend_views
 from salvit360_nb.metrics import cc, kld
@@ -49,8 +50,8 @@ def test_streaming_a_file_equals_clip_by_clip_and_encodes_each_frame_once(clip, 
     predictor, seen = Predictor(model, "cpu", "fp32"), []
     predictor.model.encoder.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
     result = predict(clip, model=predictor, fps=5, overlay=False)
-    frames = torch.cat(seen)
-    assert len(frames) == len(result.maps) == 10
+    assert len(torch.cat(seen)) == len(result.maps) == 10  # in whatever order the threads ran
+    frames = torch.stack([f.picture(seen[0].shape[-2:]) for f in open_video(clip).frames(5)])
     for last in range(10):
         grids = model.encode(frames[[max(k, 0) for k in range(last - 7, last + 1)]])
         by_clip = model.head(view_tokens(grids)[None], grids[None, -1], ViewSet())[0]
