@@ -1258,6 +1258,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                              'salvit360_nb/memory.py'),
                                      'salvit360_nb.memory._change': ('2_saliency/motion.html#_change', 'salvit360_nb/memory.py'),
                                      'salvit360_nb.memory._fine_motion': ('2_saliency/motion.html#_fine_motion', 'salvit360_nb/memory.py'),
+                                     'salvit360_nb.memory.clip_cues': ('2_saliency/motion.html#clip_cues', 'salvit360_nb/memory.py'),
+                                     'salvit360_nb.memory.clip_maps': ('2_saliency/motion.html#clip_maps', 'salvit360_nb/memory.py'),
                                      'salvit360_nb.memory.compare': ('2_saliency/motion.html#compare', 'salvit360_nb/memory.py'),
                                      'salvit360_nb.memory.decoder': ('2_saliency/motion.html#decoder', 'salvit360_nb/memory.py'),
                                      'salvit360_nb.memory.draw': ('2_saliency/motion.html#draw', 'salvit360_nb/memory.py'),

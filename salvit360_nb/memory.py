@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['WIDE_DEG', 'Observer', 'MemoryConfig', 'Glance', 'grey_patches', 'Cues', 'compare', 'Past', 'weights', 'settled',
-           'with_cues', 'draw', 'Observation', 'Steadier', 'decoder']
+           'with_cues', 'draw', 'Observation', 'Steadier', 'decoder', 'clip_cues', 'clip_maps']
 
 # %% ../nbs/2_saliency/6_motion.ipynb #8399c9b2
 import math
@@ -19,8 +19,8 @@ from torch import Tensor
 from torch.nn.functional import pad, pixel_unshuffle
 
 from .geometry.resampling import convert
-from .geometry.sphere import Size
-from .models.interface import Recent
+from .geometry.sphere import MAP_SIZE, Size
+from .models.interface import Features, Recent
 from .priors import blur, blur_and_bias
 
 # %% ../nbs/2_saliency/6_motion.ipynb #877ef9c7
@@ -212,3 +212,18 @@ def decoder(
         return draw(raw, running, size, sigma_deg, horizon, config)
 
     return decode
+
+# %% ../nbs/2_saliency/6_motion.ipynb #5a1c77e2
+def clip_cues(past: Sequence[Glance], config: MemoryConfig) -> Features:
+    """What training keeps of the cues for a clip's last frame."""
+    longer = [*past[: -1 : config.span], past[-1]] if config.span > 1 else []
+    change, scores, motion = compare(past, config.cut, longer)
+    return {"scores": scores, "motion": motion, "running": settled(change, config)}
+
+
+def clip_maps(
+    learned: Tensor, cues: Features, sigma_deg: float, horizon: float, config: MemoryConfig
+) -> Tensor:  # [B, *MAP_SIZE]
+    """The maps for a batch of clips, from their last frames' logits and their `clip_cues`."""
+    raw = with_cues(learned, cues["scores"], cues["motion"], cues["running"], config).exp()
+    return draw(raw, cues["running"], MAP_SIZE, sigma_deg, horizon, config)

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from scipy.io import savemat
 
-from salvit360_nb import Predictor, load_model
+from salvit360_nb import Predictor, evaluate, load_model
 from salvit360_nb.cli import main
 from salvit360_nb.data.collages import SIDE, Collage, Photograph, read_photographs, write_collages
 from salvit360_nb.data.synthetic import Scene, Subject
@@ -17,6 +17,7 @@ from salvit360_nb.geometry.resampling import convert
 from salvit360_nb.geometry.sphere import MAP_SIZE, erp_directions, sphere_mean, xyz_to_lonlat
 from salvit360_nb.metrics import cc
 from salvit360_nb.priors import equator_band
+from salvit360_nb.training.learners import make_learner
 
 
 @pytest.fixture(scope="module", params=["gaze", "salvit360"])
@@ -150,3 +151,10 @@ def test_the_maps_are_those_of_the_first_release(name):
     replaced = Path(__file__).parent / "released/heads" / name  # the head that it shipped
     maps = load_model(replaced if replaced.exists() else name)(frames, size=(12, 24))[[0, 4, 5]]
     torch.testing.assert_close(maps, pinned, atol=2e-3, rtol=2e-3)
+
+
+@pytest.mark.parametrize("name", ["gaze", "salvit360"])
+def test_training_reports_about_what_evaluate_does(name, study):
+    learn = make_learner(name, study, progress=False)
+    scored = evaluate(study / "valid", name, progress=False).mean["cc"]
+    assert learn.validate()[1] == pytest.approx(scored, abs=0.05)  # it leaves out the average

@@ -25,12 +25,10 @@ from salvit360_nb.memory import (
     Observation,
     Observer,
     Past,
-    compare,
+    clip_cues,
+    clip_maps,
     decoder,
-    draw,
     grey_patches,
-    settled,
-    with_cues,
 )
 from salvit360_nb.models.interface import (
     Encoders,
@@ -197,17 +195,16 @@ class GazeModel(SaliencyModel):
         return {read: lambda frames: {"features": self.encode(frames)}}
 
     def clip_features(self, stored: Stored) -> Features:
-        past, span = [*map(self.glance, stored["features"])], self.config.span
-        longer = [*past[:-1:span], past[-1]] if span > 1 else []  # as far as the clip reaches
-        change, scores, motion = compare(past, self.config.cut, longer)
-        tokens, running = stored["features"][-1][:, self.pixels :], settled(change, self.config)
-        return {"tokens": tokens, "scores": scores, "motion": motion, "running": running}
+        cues = clip_cues([*map(self.glance, stored["features"])], self.config)
+        return cues | {"tokens": stored["features"][-1][:, self.pixels :]}
 
     def run_head(self, batch: list[Features], recipe: Recipe) -> Tensor:  # [B, 1, H, W]
-        config, (tokens, scores, motion, running) = self.config, batch[0].values()
-        raw = with_cues(self.head(tokens, scores), scores, motion, running, config).exp()
-        horizon = recipe.prior * config.horizon
-        return draw(raw, running, MAP_SIZE, config.sigma_deg, horizon, config)[:, None]
+        config, (clips,) = self.config, batch
+        learned, horizon = (
+            self.head(clips["tokens"], clips["scores"]),
+            recipe.prior * config.horizon,
+        )
+        return clip_maps(learned, clips, config.sigma_deg, horizon, config)[:, None]
 
     def loss(self, output: Tensor, truth: Tensor, fixations: Tensor, recipe: Recipe) -> Tensor:
         return SalViTLoss()(output, truth, fixations)

@@ -26,6 +26,8 @@ from salvit360_nb.memory import (
     Observation,
     Observer,
     Past,
+    clip_cues,
+    clip_maps,
     decoder,
     grey_patches,
 )
@@ -278,18 +280,35 @@ class SalViT360(SaliencyModel):
 
     def feature_sets(self, recipe: Recipe) -> Encoders:
         def encode(views: ViewSet, frames: Tensor) -> Features:
-            grids = self.encoder(frames, views)
-            return {"tokens": view_tokens(grids), "grids": grids}
+            grey = remembers and views is self.config.views
+            features = self.encoder(frames, views, grey=grey)
+            grids = features[:, :, : self.encoder.channels]
+            found = {"tokens": view_tokens(grids), "grids": grids}
+            if grey:
+                found["sphere"], found["grey"] = map(
+                    torch.stack, zip(*map(self._glance, features), strict=True)
+                )
+            return found
 
-        read = f"{self.config.backbone} {self.config.layers} {self.config.side}"
+        remembers = self.config.memory is not None
+        read = f"{self.config.backbone} {self.config.layers} {self.config.side} {remembers}"
         return {f"{read} {v}": partial(encode, v) for v in training_views(self.config, recipe)}
 
     def clip_features(self, stored: Stored) -> Features:
-        return {"tokens": self.filled(stored["tokens"]), "grids": stored["grids"][-1]}
+        clip = {"tokens": self.filled(stored["tokens"]), "grids": stored["grids"][-1]}
+        if not (self.config.memory and "grey" in stored):
+            return clip
+        spheres = (normalize(tokens.float(), dim=-1) for tokens in stored["sphere"])
+        return clip | clip_cues([*map(Glance, spheres, stored["grey"])], self.config.memory)
 
     def run_head(self, batch: list[Features], recipe: Recipe) -> Tensor:  # [B, sets, H, W]
-        maps = self._maps(batch, training_views(self.config, recipe), MAP_SIZE)
-        return torch.stack([self._drawn(each, MAP_SIZE, recipe.prior) for each in maps], 1)
+        config, sets = self.config, training_views(self.config, recipe)
+        if config.memory is None:
+            maps = self._maps(batch, sets, MAP_SIZE)
+            return torch.stack([self._drawn(each, MAP_SIZE, recipe.prior) for each in maps], 1)
+        logits = (self._maps(batch, sets, (64, 128)) + 1e-9).log()
+        finish = config.sigma_deg, recipe.prior * config.horizon, config.memory
+        return torch.stack([clip_maps(each, batch[0], *finish) for each in logits], 1)
 
     def loss(self, output: Tensor, truth: Tensor, fixations: Tensor, recipe: Recipe) -> Tensor:
         masked_for = self.config.views if recipe.vac_mask else None
